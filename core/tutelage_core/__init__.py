@@ -1,0 +1,1 @@
+"""What every part shares, with no torch: errors, tasks, users' files, metrics and the student."""

@@ -1,0 +1,82 @@
+"""The one tree of expected errors. Each carries its wire code, HTTP status and exit code.
+
+A message gives the cause and the fix; the CLI prints it with no traceback.
+"""
+
+
+class TutelageError(Exception):
+    """Something went wrong that is not the user's doing."""
+
+    code = "internal"
+    status = 500
+    exit_code = 1
+
+
+class UsageError(TutelageError):
+    """An option, file or request that the user can correct."""
+
+    code = "invalid"
+    status = 422
+    exit_code = 2
+
+
+class DataError(UsageError):
+    """A user's data cannot be read as it stands."""
+
+
+class ModelError(UsageError):
+    """A model cannot be loaded, or cannot run as asked."""
+
+
+class FormatError(UsageError):
+    """A file of ours is damaged, or was written by a newer release."""
+
+
+class MalformedError(UsageError):
+    code = "malformed"
+    status = 400
+
+
+class UnauthorizedError(UsageError):
+    code = "unauthorized"
+    status = 401
+
+
+class TooLargeError(UsageError):
+    code = "too_large"
+    status = 413
+
+
+class MediaTypeError(UsageError):
+    code = "unsupported_media_type"
+    status = 415
+
+
+class OverloadedError(TutelageError):
+    code = "overloaded"
+    status = 429
+
+
+class UnavailableError(TutelageError):
+    """The teacher is starting, draining or out of reach."""
+
+    code = "unavailable"
+    status = 503
+
+
+class EngineError(TutelageError):
+    """The engine failed on a batch, or gave values that are not finite."""
+
+    code = "engine_failed"
+
+
+class TeacherChangedError(TutelageError):
+    """A reply came from another teacher than the one that the client first met."""
+
+    code = "teacher_changed"
+
+
+class StorageError(TutelageError):
+    """A write failed, as on a full disk. What was stored before is whole."""
+
+    code = "storage"

@@ -1,0 +1,1 @@
+"""The teacher service: engines, model preparation, the batcher and the HTTP app."""

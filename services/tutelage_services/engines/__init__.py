@@ -1,0 +1,1 @@
+"""Engines turn rows into logits; `base` says what the batcher expects of one."""

@@ -1,0 +1,76 @@
+"""What the batcher and the HTTP app expect of an engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from tutelage_core.tasks import Floats, Task
+
+Device = Literal["auto", "cpu", "cuda"]
+Backend = Literal["auto", "onnx", "torch"]
+Precision = Literal["auto", "fp32", "fp16", "bf16", "int8"]
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    device: Device = "auto"
+    backend: Backend = "auto"
+    precision: Precision = "auto"
+    max_length: int | None = None
+    revision: str | None = None
+    threads: int | None = None
+    token_budget: int | None = None
+    task: Literal["single_label", "multi_label", "regression"] | None = None
+
+
+@dataclass(frozen=True)
+class Description:
+    """What an engine really runs; no field says `auto`."""
+
+    task: Task
+    fingerprint: str
+    device: str
+    backend: str
+    precision: str
+    revision: str | None
+    unk_token: str | None
+    max_length: int
+    token_budget: int  # rows times the longest row, for one batch
+    feature_width: int | None  # of the pooled vector; None when the model gives none
+    size_bytes: int  # of the original model's weights
+    seen_rows: bytes | None = None  # `finetune`'s digests of the rows that trained the model
+
+
+class Encoded(NamedTuple):
+    """One tokenised row. The batcher reads only `len(ids)` and `truncated`."""
+
+    ids: Sequence[int]
+    type_ids: Sequence[int] | None
+    truncated: bool
+
+
+class Outputs(NamedTuple):
+    logits: Floats
+    features: Floats | None = None
+
+
+class Engine(Protocol):
+    """`encode` may run in one thread while `run` runs in another."""
+
+    description: Description
+
+    def encode(
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_length: int | None = None
+    ) -> list[Encoded]:
+        """Tokenise, cutting each row to `max_length` or to what the model takes."""
+
+    def encode_ids(
+        self, input_ids: Sequence[Sequence[int]], token_type_ids: Sequence[Sequence[int]] | None = None
+    ) -> list[Encoded]:
+        """Check and cut a caller's own ids; raises `UsageError` for any that the model cannot take."""
+
+    def run(self, rows: Sequence[Encoded], features: bool = False) -> Outputs:
+        """Float32 results in the order of `rows`, each independent of its batch mates."""
+
+    def vocabulary(self) -> list[str]:
+        """The model's whole words, commonest first as far as its tokenizer tells."""

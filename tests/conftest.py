@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0"
+)
+os.environ.pop("TUTELAGE_API_KEY", None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = ["tests.tiny_models", "tests.servers"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """No test reads or writes the user's prepared models and labels."""
+    os.environ["TUTELAGE_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -1,0 +1,1 @@
+"""Training: the transfer set, the label store, students, losses, the loop and its report."""

@@ -1,0 +1,1 @@
+"""One module a job. Only here do the teacher service and the trainer meet."""
