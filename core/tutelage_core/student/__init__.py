@@ -1,0 +1,1 @@
+"""A student without torch: its featuriser, its bundle and its runtime."""

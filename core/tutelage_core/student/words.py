@@ -1,0 +1,87 @@
+"""Split text of any script into words, and join words into text again."""
+
+import unicodedata
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Generic, TypeVar
+
+import regex
+
+Value = TypeVar("Value")
+
+UNKNOWN = "[unk]"
+MASKS = (UNKNOWN, "<unk>")  # how teachers spell the unknown word, folded
+
+# Scripts written without spaces are split by character.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_LETTER = rf"[[\p{{L}}\p{{N}}--{_UNSPACED}]\p{{M}}]"
+# English endings stand alone, so that "doesn't" and the treebanks' "does n't" are the same words.
+_ENDING = rf"(?:n't|'s|'re|'ve|'ll|'d|'m)(?!{_LETTER})"
+_WORD = regex.compile(
+    rf"\[unk\]|<unk>|{_ENDING}|{_LETTER}+(?=n't(?!{_LETTER}))|{_LETTER}+|[\p{{L}}\p{{N}}\p{{P}}\p{{S}}]\p{{M}}*",
+    regex.VERSION1,
+)
+_WRITTEN_WORD = regex.compile(_WORD.pattern, regex.VERSION1 | regex.IGNORECASE)
+_NO_SPACE = regex.compile(
+    rf" (?=[.,!?;:)](?: |$)|{_ENDING}|{_UNSPACED})|(?<={_UNSPACED}\p{{M}}*|\() ", regex.VERSION1 | regex.IGNORECASE
+)
+
+
+class Memo(dict[str, Value], Generic[Value]):
+    """Remembers a function of the stretches between spaces, which repeat far more than texts do.
+
+    Looking one up is a plain dict read, and so safe from any thread.
+    """
+
+    LIMIT = 1 << 18
+    LONGEST = 32  # a longer stretch is a sentence with no spaces, and will not come again
+
+    def __init__(self, compute: Callable[[str], Value]) -> None:
+        self._compute = compute
+
+    def __missing__(self, stretch: str) -> Value:
+        value = self._compute(stretch)
+        if len(stretch) <= self.LONGEST:
+            if len(self) >= self.LIMIT:
+                self.clear()
+            self[stretch] = value
+        return value
+
+
+def fold(text: str) -> str:
+    """One spelling for all letter cases, widths and compositions of a text."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFKC", _plain(text).casefold())
+
+
+def find_words(folded: str) -> list[str]:
+    if folded.isalnum() and folded.isascii():
+        return [folded]
+    return list(_WORD.findall(folded))
+
+
+def scan_words(folded: str) -> Iterable[str]:
+    """`find_words`, lazily."""
+    return (match[0] for match in _WORD.finditer(folded))
+
+
+_WORDS = Memo(lambda stretch: find_words(fold(stretch)))
+
+
+def split_words(text: str) -> list[str]:
+    """The folded words and punctuation marks of a text."""
+    return list(chain.from_iterable(map(_WORDS.__getitem__, text.split())))
+
+
+def written_words(text: str) -> list[str]:
+    """The words in their own letter case, which a teacher may read."""
+    return list(_WRITTEN_WORD.findall(_plain(text)))
+
+
+def join_words(words: Iterable[str]) -> str:
+    return str(_NO_SPACE.sub("", " ".join(words)))
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).replace("’", "'")

@@ -1,0 +1,91 @@
+"""A student as one more engine, so that the teacher's server serves it too."""
+
+import hashlib
+import json
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+
+from tutelage_core.errors import ModelError, UsageError
+from tutelage_core.student.bundle import open_bundle
+from tutelage_core.student.featuriser import PART, Featuriser
+from tutelage_core.student.runtime import Student, check_pairs
+from tutelage_services.engines.base import Description, Encoded, EngineOptions, Outputs
+
+_TOKEN_BUDGET = 32768
+
+
+class StudentEngine:
+    """A pair is one row of ids, in which `type_ids` marks the second text with 1."""
+
+    def __init__(self, path: Path, options: EngineOptions) -> None:
+        bundle = open_bundle(path)
+        manifest = bundle.manifest
+        runs_as = {"device": "cpu", "backend": "onnx", "precision": "fp32", "task": manifest.task.kind}
+        for name, value in runs_as.items():
+            if (asked := getattr(options, name)) not in ("auto", None, value):
+                raise ModelError(f"This student's {name} is {value}. Leave out --{name} {asked}.")
+        max_length = min(options.max_length or manifest.max_length, manifest.max_length)
+        self.student = Student(bundle, options.threads or 1)
+        # One word more than is kept tells whether a text was cut.
+        self._featuriser = Featuriser(bundle.featuriser.vocabulary, max_length + 1, manifest.split)
+        self.description = Description(
+            task=manifest.task,
+            fingerprint=hashlib.sha256(json.dumps([manifest.sha256, max_length]).encode()).hexdigest(),
+            device="cpu",
+            backend="onnx",
+            precision="fp32",
+            revision=None,
+            unk_token=self._featuriser.vocabulary[self._featuriser.unknown],
+            max_length=max_length,
+            token_budget=options.token_budget or _TOKEN_BUDGET,
+            feature_width=self.student._widths["features"],
+            size_bytes=bundle.size_bytes,
+        )
+
+    def encode(
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_length: int | None = None
+    ) -> list[Encoded]:
+        check_pairs(self.description.task.pairs, pairs is not None)
+        limit = min(max_length or self.description.max_length, self.description.max_length)
+        sides = [self._featuriser.pack(side) for side in (texts, pairs) if side is not None]
+        return [_encoded([array("i", side) for side in row], limit) for row in zip(*sides, strict=True)]
+
+    def encode_ids(
+        self, input_ids: Sequence[Sequence[int]], token_type_ids: Sequence[Sequence[int]] | None = None
+    ) -> list[Encoded]:
+        if self.description.task.pairs:
+            check_pairs(True, token_type_ids is not None)
+        size, sides = len(self._featuriser.vocabulary), range(1 + self.description.task.pairs)
+        rows = []
+        for index, ids in enumerate(input_ids):
+            types = [0] * len(ids) if token_type_ids is None else token_type_ids[index]
+            if not all(0 <= each < size for each in ids):
+                raise UsageError(f"Row {index} has an id outside 0 to {size - 1}.")
+            if len(types) != len(ids) or not all(each in sides for each in types):
+                raise UsageError(f"Row {index} needs one token type from {list(sides)} for each id.")
+            rows.append(_encoded([_side(ids, types, side) for side in sides], self.description.max_length))
+        return rows
+
+    def run(self, rows: Sequence[Encoded], features: bool = False) -> Outputs:
+        if self.description.task.pairs:
+            sides = [[_side(row.ids, row.type_ids or (), side).tobytes() for row in rows] for side in (0, 1)]
+        else:
+            sides = [[array("i", row.ids).tobytes() for row in rows]]
+        vectors = self.student._run("features", sides) if features else None
+        return Outputs(self.student._run("logits", sides), vectors)
+
+    def vocabulary(self) -> list[str]:
+        return [word for word in self._featuriser.vocabulary if not word.startswith((PART, "["))]
+
+
+def _side(ids: Sequence[int], types: Sequence[int], side: int) -> "array[int]":
+    return array("i", (each for each, kind in zip(ids, types, strict=True) if kind == side))
+
+
+def _encoded(sides: "list[array[int]]", limit: int) -> Encoded:
+    truncated = any(len(side) > limit for side in sides)
+    if len(sides) == 1:
+        return Encoded(sides[0][:limit], None, truncated)
+    first, second = (side[:limit] for side in sides)
+    return Encoded(first + second, [0] * len(first) + [1] * len(second), truncated)
