@@ -1,0 +1,151 @@
+"""Real transformers of a few thousand weights, built on the spot, and a tiny language for them to learn."""
+
+import json
+import random
+import string
+from pathlib import Path
+
+import pytest
+
+POLAR = {
+    "negative": ["bad", "awful", "dull", "boring", "poor", "weak", "terrible", "messy"],
+    "positive": ["good", "great", "fine", "lovely", "superb", "moving", "clever", "fun"],
+}
+SUBJECTS = ["film", "movie", "plot", "story", "cast", "acting", "music", "ending", "script", "scene"]
+FILLERS = [
+    "the",
+    "a",
+    "this",
+    "that",
+    "is",
+    "was",
+    "very",
+    "quite",
+    "really",
+    "and",
+    "it",
+    "i",
+    "so",
+    "today",
+]
+MAX_LENGTH = 64
+
+_WORDS = [*FILLERS, *SUBJECTS, *POLAR["negative"], *POLAR["positive"]]
+_ROBERTA_LIKE = {"roberta", "xlm-roberta", "camembert", "mpnet"}
+
+
+def reviews(n, seed=0):
+    """`n` (text, label) rows; the adjectives alone tell `negative` from `positive`."""
+    rng = random.Random(seed)
+    rows = []
+    for _ in range(n):
+        label = rng.choice(list(POLAR))
+        words = [
+            *rng.choices(FILLERS, k=rng.randint(1, 6)),
+            *rng.choices(SUBJECTS, k=rng.randint(1, 2)),
+            *rng.choices(POLAR[label], k=rng.randint(1, 2)),
+        ]
+        rng.shuffle(words)
+        rows.append((" ".join(words), label))
+    return rows
+
+
+def build_classifier(folder, family="bert", labels=("NEGATIVE", "POSITIVE"), problem_type=None, seed=0):
+    """A Hugging Face folder with random weights, large enough that texts get clearly different logits."""
+    import torch
+
+    model, tokenizer = _classifier(family, labels, problem_type, seed)
+    with torch.no_grad():
+        for weight in model.parameters():  # biases and norms too, so that a graph that drops one is caught
+            weight.add_(torch.randn_like(weight) * 0.15)
+    return _save(folder, model, tokenizer)
+
+
+def build_encoder(folder):
+    """A BERT with no classifier head, as a base for `finetune`."""
+    import torch
+    from transformers import AutoModel
+
+    torch.manual_seed(0)
+    tokenizer = _tokenizer("bert")
+    return _save(folder, AutoModel.from_config(_config("bert", tokenizer)), tokenizer)
+
+
+@pytest.fixture(scope="session")
+def teacher_dir(tmp_path_factory):
+    """A tiny BERT that has learned `reviews`, with the labels NEGATIVE and POSITIVE."""
+    return build_teacher(tmp_path_factory.mktemp("teacher"))
+
+
+def build_teacher(folder):
+    import torch
+
+    model, tokenizer = _classifier("bert", ("NEGATIVE", "POSITIVE"), None, seed=0)
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+    for step in range(80):
+        texts, labels = zip(*reviews(32, seed=10_000 + step), strict=True)
+        logits = model(**tokenizer(list(texts), padding=True, return_tensors="pt")).logits
+        targets = torch.tensor([label == "positive" for label in labels]).long()
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(logits, targets, label_smoothing=0.05).backward()
+        optimizer.step()
+    return _save(folder, model, tokenizer)
+
+
+def _classifier(family, labels, problem_type, seed):
+    import torch
+    from transformers import AutoModelForSequenceClassification
+
+    torch.manual_seed(seed)
+    tokenizer = _tokenizer(family)
+    config = _config(family, tokenizer)
+    config.id2label = dict(enumerate(labels))
+    config.label2id = {label: index for index, label in enumerate(labels)}
+    config.problem_type = problem_type
+    return AutoModelForSequenceClassification.from_config(config).eval(), tokenizer
+
+
+def _config(family, tokenizer):
+    from transformers import AutoConfig
+
+    particular = {
+        "distilbert": {"hidden_dim": 64},
+        "ernie": {"intermediate_size": 64, "use_task_id": True, "hidden_act": "relu"},
+        "electra": {"intermediate_size": 64, "embedding_size": 16},
+        "gpt2": {"bos_token_id": None, "eos_token_id": None},
+    }
+    return AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        max_position_embeddings=MAX_LENGTH + 2 * (family in _ROBERTA_LIKE),
+        pad_token_id=tokenizer.pad_token_id,
+        **particular.get(family, {"intermediate_size": 64}),
+    )
+
+
+def _tokenizer(family):
+    """Neither kind states a maximum length, like many on the Hub."""
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import BertTokenizer, DistilBertTokenizer, RobertaTokenizer
+
+    if family in _ROBERTA_LIKE:
+        trained = ByteLevelBPETokenizer()
+        specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+        texts = [text for text, _ in reviews(200)]
+        trained.train_from_iterator(texts, vocab_size=500, special_tokens=specials, show_progress=False)
+        bpe = json.loads(trained.to_str())["model"]
+        return RobertaTokenizer(vocab=bpe["vocab"], merges=[tuple(pair) for pair in bpe["merges"]])
+    characters = string.ascii_lowercase + string.digits
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_WORDS, *characters, *".,!?'好坏"]
+    tokens = dict.fromkeys([*tokens, *(f"##{character}" for character in characters)])
+    kind = DistilBertTokenizer if family in ("distilbert", "gpt2") else BertTokenizer
+    return kind(vocab={token: index for index, token in enumerate(tokens)})
+
+
+def _save(folder, model, tokenizer):
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return Path(folder)
