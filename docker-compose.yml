@@ -1,0 +1,74 @@
+# `docker compose up` starts a teacher, distils a student from it, then serves that student.
+# `docker compose up -d teacher` leaves only the teacher running. The variables are in docs/deploying.md.
+name: tutelage
+
+x-server: &server
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 60s  # longer than the server's drain
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -c
+      - import httpx; httpx.get("http://127.0.0.1:8000/health/ready", trust_env=False).raise_for_status()
+    interval: 10s
+    timeout: 10s
+    start_period: 15m  # the first start downloads and prepares the model
+  logging:
+    driver: local  # rotates, unlike the default
+
+services:
+  teacher:
+    <<: *server
+    build:
+      context: .
+      dockerfile: services/Dockerfile
+    command:
+      - serve
+      - ${TUTELAGE_MODEL:-distilbert/distilbert-base-uncased-finetuned-sst-2-english}
+      - --host=0.0.0.0
+      - --port=8000
+    environment: [TUTELAGE_API_KEY, HF_TOKEN]
+    ports: ["${TUTELAGE_BIND:-127.0.0.1}:${TUTELAGE_TEACHER_PORT:-8000}:8000"]
+    volumes: ["models:/cache"]
+
+  trainer:
+    init: true
+    build:
+      context: .
+      dockerfile: trainer/Dockerfile
+    command:
+      - distill
+      - --teacher=http://teacher:8000
+      - --train=/data/train.tsv
+      - --dev=/data/dev.tsv
+      - --unlabeled=/data/unlabeled.txt
+      - --budget=${TUTELAGE_BUDGET:-200000}
+      - --out=/runs/${TUTELAGE_RUN:-example}
+    environment: [TUTELAGE_API_KEY]
+    volumes: ["${TUTELAGE_DATA:-./tutelage/example_data}:/data:ro", "labels:/cache", "runs:/runs"]
+    depends_on:
+      teacher: {condition: service_healthy}
+
+  student:
+    <<: *server
+    build:
+      context: .
+      dockerfile: services/Dockerfile
+      args: {EXTRA: student}
+    command:
+      - serve
+      - /runs/${TUTELAGE_RUN:-example}
+      - --host=0.0.0.0
+      - --port=8000
+    environment: [TUTELAGE_API_KEY]
+    ports: ["${TUTELAGE_BIND:-127.0.0.1}:${TUTELAGE_STUDENT_PORT:-8001}:8000"]
+    volumes: ["runs:/runs:ro"]
+    depends_on:
+      trainer: {condition: service_completed_successfully}
+
+volumes:
+  models:
+  labels:
+  runs:
