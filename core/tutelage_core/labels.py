@@ -1,0 +1,170 @@
+"""Matches the labels of a user's file to a model's columns, and checks the match against the model's answers."""
+
+import logging
+import re
+import shlex
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tutelage_core.errors import DataError, UsageError
+from tutelage_core.tables.sources import natural_order
+from tutelage_core.tasks import Floats, Targets, Task
+
+log = logging.getLogger("tutelage")
+
+_INDEX = re.compile(r"(?:label_)?([0-9]{1,9})")
+
+
+@dataclass(frozen=True)
+class Matching:
+    """`names` are the labels to show for each column, and `model_names` the model's own."""
+
+    columns: Mapping[str, int]  # by each spelling in the file
+    names: tuple[str, ...]
+    model_names: tuple[str, ...]
+
+
+def label_key(label: str) -> str:
+    """Labels with one key are one class, whatever their case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
+def list_labels(labels: Iterable[str], most: int = 30) -> str:
+    shown = [repr(label[:60]) for label in labels]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def match_labels(
+    counts: Counter[str],
+    places: Mapping[str, str],
+    model_names: Sequence[str] | None,
+    label_map: Mapping[str, str],
+) -> Matching:
+    """Give each label of the file a column. `places` says where each first stands.
+
+    With no model, the columns are the file's classes in sorted order, and `label_map` renames them.
+    """
+    spellings: dict[str, str] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        spellings.setdefault(label_key(label), unicodedata.normalize("NFC", label))
+    mapped = {label_key(label): target for label, target in label_map.items()}
+    if unused := [label for label in label_map if label_key(label) not in spellings]:
+        log.warning("--label-map names %s, which no row has.", list_labels(unused))
+    if model_names is None:
+        renamed = {key: mapped.get(key, spelling) for key, spelling in spellings.items()}
+        classes = {label_key(name): name for name in reversed(renamed.values())}
+        names = tuple(sorted(classes.values(), key=lambda name: natural_order(label_key(name))))
+        order = {label_key(name): at for at, name in enumerate(names)}
+        return Matching(
+            {label: order[label_key(renamed[label_key(label)])] for label in counts}, names, names
+        )
+
+    by_key = {key: _column(mapped.get(key, key), model_names) for key in spellings}
+    columns = {label: at for label in counts if (at := by_key[label_key(label)]) is not None}
+    if lacking := [label for label in counts if label not in columns]:
+        raise _mismatch(lacking, places[lacking[0]], sorted(spellings.values()), model_names, mapped)
+    # A number says less than the model's name, unless that name is a number too (LABEL_0).
+    own = list(model_names)
+    for at, name in enumerate(model_names):
+        keys = [key for key, column in by_key.items() if column == at]
+        if len(keys) == 1 and (not _INDEX.fullmatch(keys[0]) or _INDEX.fullmatch(label_key(name))):
+            own[at] = spellings[keys[0]]
+    distinct = len(set(map(label_key, own))) == len(own)
+    return Matching(columns, tuple(own if distinct else model_names), tuple(model_names))
+
+
+def _column(label: str, model_names: Sequence[str]) -> int | None:
+    key, keys = label_key(label), [label_key(name) for name in model_names]
+    if key in keys:
+        return keys.index(key)
+    index = _INDEX.fullmatch(key)
+    # Where the model's own names are numbers, a number can only be a name.
+    if index and int(index[1]) < len(keys) and not any(other.isdecimal() for other in keys):
+        return int(index[1])
+    return None
+
+
+def _mismatch(
+    lacking: list[str], where: str, labels: list[str], model_names: Sequence[str], mapped: Mapping[str, str]
+) -> DataError:
+    both = f"The file has {list_labels(labels)}; the model has {list_labels(model_names)}."
+    if (target := mapped.get(label_key(lacking[0]))) is not None:
+        return DataError(f"--label-map sends {lacking[0]!r} to {target!r}, which the model lacks. {both}")
+    taken = {_column(mapped.get(label_key(label), label), model_names) for label in labels}
+    free = [name for at, name in enumerate(model_names) if at not in taken]
+    if all(_INDEX.fullmatch(label_key(label)) for label in labels):  # numbers that count from 1, say
+        lacking_pairs = zip(sorted(labels, key=natural_order), model_names, strict=False)
+    else:
+        lacking_pairs = zip(sorted(lacking), free or model_names, strict=False)
+    example = _flag(dict(list(lacking_pairs)[:6]))
+    several = " If a cell lists several labels, pass --task multi_label." * any(
+        "," in name for name in lacking
+    )
+    return DataError(
+        f"{where}: the model has no label {list_labels(lacking, 10)}. {both} Say which is which, as in "
+        f"{example} (the file's label first), or use a model trained on these labels.{several}"
+    )
+
+
+def _flag(pairs: Mapping[str, str]) -> str:
+    return "--label-map " + shlex.quote(",".join(f"{ours}={theirs}" for ours, theirs in pairs.items()))
+
+
+def check_matching(
+    task: Task, targets: Targets, teacher_logits: Floats, matching: Matching | None = None
+) -> None:
+    """Stop when the model is clearly better on gold under another matching, and suggest that one.
+
+    `matching` (`GoldData.matching`) lets the suggestion use the file's spellings and the model's names.
+    """
+    if task.kind == "regression" or not len(targets):
+        return
+    gold, answers = targets, task.decide(teacher_logits)
+    if task.kind == "single_label":
+        counts = np.zeros((len(task.labels),) * 2)
+        np.add.at(counts, (gold, answers), 1)
+        support = counts.sum(axis=1)
+    else:
+        counts, support = gold.T.astype(np.float64) @ answers, gold.sum(axis=0)
+    if (counts.diagonal() >= counts.max(axis=1)).all():
+        return
+    from scipy.optimize import linear_sum_assignment
+
+    best = linear_sum_assignment(counts + 0.25 * np.eye(len(counts)), maximize=True)[1].tolist()
+    moves: dict[int, int] = {}
+    for cycle in _cycles(best):
+        new, old = counts[cycle, [best[at] for at in cycle]], counts[cycle, cycle]
+        # Every class must gain: a model that gives one answer to everything is bad, not mismatched.
+        each_gains = ((new > support[cycle] / 2) & (new > old) | (support[cycle] == 0)).all()
+        if each_gains and new.sum() - old.sum() > 2.5 * np.sqrt(new.sum() + old.sum()):
+            moves |= {at: best[at] for at in cycle}
+    if not moves:
+        return
+    now, then = counts.trace(), sum(counts[at, moves.get(at, at)] for at in range(len(counts)))
+    columns = matching.columns if matching else {name: at for at, name in enumerate(task.labels)}
+    names = matching.model_names if matching else [str(at) for at in range(len(counts))]
+    suggestion = {
+        label: names[moves.get(at, at)]
+        for label, at in sorted({label_key(label): at for label, at in columns.items()}.items())
+        if at in moves or _column(label, names if matching else task.labels) != at
+    }
+    raise UsageError(
+        f"The labels look mismatched: the model finds {now / support.sum():.0%} of the gold labels as they "
+        f"are matched now, and {then / support.sum():.0%} under another matching. Pass {_flag(suggestion)}"
+    )
+
+
+def _cycles(permutation: list[int]) -> Iterator[list[int]]:
+    seen: set[int] = set()
+    for at in range(len(permutation)):
+        cycle = []
+        while at not in seen:
+            seen.add(at)
+            cycle.append(at)
+            at = permutation[at]
+        if len(cycle) > 1:
+            yield cycle

@@ -1,0 +1,73 @@
+"""A student against its teacher: how close it is, and what passing unsure rows back would gain."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tutelage_core.metrics.distances import distance
+from tutelage_core.metrics.quality import METRICS, score_answers
+from tutelage_core.tasks import Floats, Targets, Task
+
+_TOLERANCE = 0.005
+
+
+def uncalibrated(task: Task) -> Task:
+    """The task as the teacher answers it: the student's temperature and thresholds are not the teacher's."""
+    return replace(task, temperature=1.0, thresholds=None)
+
+
+def compare(task: Task, student_logits: Floats, teacher_logits: Floats) -> dict[str, float]:
+    """`agreement` is the share of rows with the same answer, and `kl` the mean KL(teacher ‖ student).
+
+    For regression `agreement` is the correlation, and `rmse` stands in for `kl`.
+    """
+    ours, theirs = task.decide(student_logits), uncalibrated(task).decide(teacher_logits)
+    gaps = row_gaps(task, student_logits, teacher_logits)
+    if task.kind == "regression":
+        return {"agreement": score_answers("pearson", ours, theirs), "rmse": float(np.sqrt(gaps.mean()))}
+    return {"agreement": score_answers("accuracy", ours, theirs), "kl": float(gaps.mean())}
+
+
+def row_gaps(task: Task, student_logits: Floats, teacher_logits: Floats) -> Targets:
+    """Per row the KL divergence (summed over the labels when multi-label), or the squared difference."""
+    if task.kind == "multi_label":
+        ours, theirs = (
+            np.stack([np.zeros_like(side), side], -1) for side in (student_logits, teacher_logits)
+        )
+        return np.asarray(distance(ours, theirs, "kl").sum(axis=1))
+    return distance(student_logits, teacher_logits, "l2" if task.kind == "regression" else "kl")
+
+
+def fallback_curve(
+    task: Task, student_logits: Floats, teacher_logits: Floats, targets: Targets
+) -> list[dict[str, float]]:
+    """The `score` when the teacher answers the `share` of rows whose confidence is under `threshold`.
+
+    The score is accuracy, or micro-F1 when multi-label. Regression has no confidence, and so no curve.
+    """
+    if task.kind == "regression":
+        return []
+    confidence = task.confidence(student_logits).astype(np.float64)
+    ours, theirs = task.decide(student_logits), uncalibrated(task).decide(teacher_logits)
+    steps = np.quantile(confidence, np.arange(1, 100) / 100, method="lower")
+    curve = []
+    for threshold in [0.0, *np.unique(steps[steps > confidence.min()]).tolist(), float(np.nextafter(1, 2))]:
+        passed = confidence < threshold
+        answers = ours.copy()
+        answers[passed] = theirs[passed]
+        score = score_answers(METRICS[task.kind][0], answers, targets)
+        curve.append({"threshold": threshold, "share": float(passed.mean()), "score": score})
+    return curve
+
+
+def suggest_threshold(
+    task: Task, student_logits: Floats, teacher_logits: Floats, targets: Targets
+) -> float | None:
+    """The lowest threshold that comes within half a point of the teacher.
+
+    None when the student is that close alone, or only passing on every row would do.
+    """
+    curve = fallback_curve(task, student_logits, teacher_logits, targets)
+    if not curve or curve[0]["score"] >= (goal := curve[-1]["score"] - _TOLERANCE):
+        return None
+    return next((point["threshold"] for point in curve[:-1] if point["score"] >= goal), None)

@@ -1,0 +1,119 @@
+"""A model's answers against gold. Shares run from 0 to 1, and no figure is NaN."""
+
+from typing import Any
+
+import numpy as np
+
+from tutelage_core.errors import UsageError
+from tutelage_core.metrics.calibration import calibration_error
+from tutelage_core.tasks import Floats, Targets, Task, TaskKind
+
+# What a run can select on; higher is better, and the first is the usual one.
+METRICS: dict[TaskKind, tuple[str, ...]] = {
+    "single_label": ("accuracy", "macro_f1"),
+    "multi_label": ("micro_f1", "macro_f1", "accuracy"),
+    "regression": ("pearson", "spearman", "r2"),
+}
+_SKEW = 5  # the largest class over the smallest
+
+
+def check_metric(name: str, task: Task) -> None:
+    if name not in METRICS[task.kind]:
+        raise UsageError(
+            f"A {task.kind} task has no metric {name!r}. Choose from {', '.join(METRICS[task.kind])}."
+        )
+
+
+def default_metric(task: Task, train_targets: Targets | None) -> str:
+    """Macro-F1 where one class is so large that accuracy would reward ignoring the others."""
+    if task.kind == "single_label" and train_targets is not None and len(train_targets):
+        counts = np.unique(train_targets, return_counts=True)[1]
+        if counts.max() >= 0.75 * counts.sum() or counts.max() >= _SKEW * np.median(counts):
+            return "macro_f1"
+    return METRICS[task.kind][0]
+
+
+def metric(name: str, task: Task, logits: Floats, targets: Targets) -> float:
+    check_metric(name, task)
+    return score_answers(name, task.decide(logits), targets)
+
+
+def score_answers(name: str, answers: Targets, targets: Targets) -> float:
+    if name == "accuracy":
+        return float(same_rows(answers, targets).mean())
+    if name in ("macro_f1", "micro_f1"):
+        hits, given, support = _tally(answers, targets)
+        if name == "micro_f1":
+            return float(2 * hits.sum() / max(given.sum() + support.sum(), 1))
+        # A class that is neither in the gold nor in the answers has no F1.
+        seen = given + support > 0
+        return float(np.mean(2 * hits[seen] / (given + support)[seen])) if seen.any() else 0.0
+    answers, targets = answers.astype(np.float64), targets.astype(np.float64)
+    if not np.ptp(targets):
+        return 0.0
+    if name == "r2":
+        return float(1 - np.mean((answers - targets) ** 2) / targets.var())
+    if name == "spearman":
+        from scipy.stats import rankdata
+
+        answers, targets = rankdata(answers), rankdata(targets)
+    return float(np.corrcoef(answers, targets)[0, 1]) if np.ptp(answers) > 0 else 0.0
+
+
+def same_rows(first: Targets, second: Targets) -> Targets:
+    """Per row, whether the class, or the whole set of labels, is the same."""
+    return np.asarray((first == second).reshape(len(first), -1).all(axis=1))
+
+
+def _tally(answers: Targets, targets: Targets, classes: int = 0) -> tuple[Targets, Targets, Targets]:
+    """For each class: right answers, all answers and gold rows. Cheap, as training asks at every evaluation."""
+    if targets.ndim == 2:
+        return (answers * targets).sum(axis=0), answers.sum(axis=0), targets.sum(axis=0)
+    classes = max(classes, answers.max() + 1, targets.max() + 1)
+    hits, given, support = (
+        np.bincount(rows, minlength=classes) for rows in (targets[answers == targets], answers, targets)
+    )
+    return hits, given, support
+
+
+def measure(task: Task, logits: Floats, targets: Targets) -> dict[str, Any]:
+    """Every figure of the task, ready for JSON."""
+    answers, rows = task.decide(logits), len(targets)
+    figures: dict[str, Any] = {"rows": rows}
+    figures |= {name: score_answers(name, answers, targets) for name in METRICS[task.kind]}
+    if task.kind == "regression":
+        errors = answers.astype(np.float64) - targets
+        return figures | {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
+    tally = zip(
+        task.labels, *(counts.tolist() for counts in _tally(answers, targets, len(task.labels))), strict=True
+    )
+    per_class = {
+        label: {
+            "precision": hits / max(given, 1),
+            "recall": hits / max(support, 1),
+            "f1": 2 * hits / max(given + support, 1),
+            "support": int(support),
+            "predicted": int(given),
+        }
+        for label, hits, given, support in tally
+    }
+    figures |= {
+        "accuracy_interval": _wilson(figures["accuracy"], rows),
+        "calibration_error": calibration_error(task, logits, targets),
+        "per_class": per_class,
+        "never_predicted": [
+            label for label, row in per_class.items() if row["support"] and not row["predicted"]
+        ],
+    }
+    if task.kind == "single_label":
+        confusion = np.zeros((len(task.labels),) * 2, np.int64)
+        np.add.at(confusion, (targets, answers), 1)
+        figures["confusion"] = confusion.tolist()
+    return figures
+
+
+def _wilson(share: float, rows: int) -> list[float]:
+    """The 95% interval, which unlike the normal one holds for few rows and near 100%."""
+    spread = 1.959963984540054**2 / rows
+    half = float(np.sqrt(spread * share * (1 - share) + spread**2 / 4))
+    return [min(max((share + spread / 2 + side) / (1 + spread), 0.0), 1.0) for side in (-half, half)]

@@ -1,0 +1,147 @@
+"""Rows that carry their own names: JSON Lines, JSON, and lists and data frames from Python."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from tutelage_core.errors import DataError
+from tutelage_core.tables import columns
+from tutelage_core.tables.records import HEAD_ROWS, Request, Table
+
+Items = Iterator[tuple[int, Any]]
+
+
+def open_json(lines: Iterator[str], file: str, request: Request) -> Table | None:
+    """One value a line or one document, whichever the content is: both go by either extension."""
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    head = list(islice(numbered, 2))
+    if not head:
+        return None
+    if len(head) == 2 and _is_whole(head[0][1]):
+        items = ((number, _loads(line, file, number)) for number, line in chain(head, numbered))
+        return _open_items(items, f"{file}, line", request)
+    text, last = [], 0
+    for number, line in chain(head, numbered):
+        text.append("\n" * (number - last) + line)  # keeps the line numbers for an error
+        last = number
+    document = _loads("".join(text), file, 0)
+    return _open_items(enumerate(_document_rows(document, request), 1), f"{file}, record", request)
+
+
+def _is_whole(line: str) -> bool:
+    try:
+        json.loads(line, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _loads(text: str, file: str, first_line: int) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise DataError(
+            f"{file}, line {max(line, 1)} is not valid JSON ({getattr(error, 'msg', error)}). "
+            "Mend it: the file should be one array of objects, or one object on each line."
+        ) from None
+
+
+def _document_rows(document: Any, request: Request) -> Iterable[Any]:
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if {"columns", "data"} <= document.keys():  # pandas, orient="split"
+        return (dict(zip(document["columns"], row, strict=False)) for row in document["data"])
+    values = list(document.values())
+    if columns.known_roles(list(document), request.options):
+        if all(isinstance(value, dict) for value in values):  # pandas, orient="columns"
+            return ({name: cells.get(key) for name, cells in document.items()} for key in values[0])
+        return _transposed(document) if all(isinstance(value, list) for value in values) else [document]
+    lists = [value for value in values if isinstance(value, list)]
+    if len(lists) == 1:  # {"data": [...]}
+        return lists[0]
+    return values if all(isinstance(value, dict) for value in values) else [document]
+
+
+def _transposed(table: Mapping[Any, Any]) -> Iterator[dict[Any, Any]]:
+    if len({len(cells) for cells in table.values()}) > 1:
+        lengths = ", ".join(f"{name} has {len(cells)}" for name, cells in table.items())
+        raise DataError(f"The columns differ in length: {lengths}. Give each row a cell in every column.")
+    return (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
+
+
+def python_rows(rows: Any) -> Iterable[Any]:
+    """The rows of a list or a data frame, without importing the frame's library."""
+    if hasattr(rows, "itertuples"):  # pandas; its several kinds of missing value all become None
+        cells = rows.astype(object).where(rows.notna(), None).itertuples(index=False, name=None)
+        return (dict(zip(rows.columns, row, strict=True)) for row in cells)
+    if hasattr(rows, "notna"):  # a pandas column
+        return list(rows.astype(object).where(rows.notna(), None))
+    if hasattr(rows, "iter_rows"):  # polars
+        return iter(rows.iter_rows(named=True))
+    if hasattr(rows, "to_pylist"):  # Arrow
+        return list(rows.to_pylist())
+    if isinstance(rows, Mapping):
+        return _transposed(rows)
+    if isinstance(rows, bytes) or not isinstance(rows, Iterable):
+        raise DataError(f"Cannot read rows from {type(rows).__name__}. Pass a path, a list or a data frame.")
+    return rows
+
+
+def open_python(rows: Any, request: Request) -> Table | None:
+    return _open_items(enumerate(python_rows(rows), 1), "the given rows, row", request)
+
+
+def _open_items(items: Items, place: str, request: Request) -> Table | None:
+    # Gold is held in memory anyway, and its first label may come late.
+    head = list(items if request.labels else islice(items, HEAD_ROWS))
+    if not head:
+        return None
+    where, everything = f"{place} {head[0][0]}", chain(head, items)
+    if isinstance(head[0][1], Mapping):
+        keys = dict.fromkeys(str(key) for _, item in head if isinstance(item, Mapping) for key in item)
+        spellings: dict[str, str] = {}
+        for key in keys:
+            spellings.setdefault(columns.plain_name(key), key)
+        names = list(spellings.values())
+        chosen = columns.by_name(names, request, where)
+        needed = [*chosen.texts[:1], *([] if chosen.pair is None else [chosen.pair])]
+        return Table(place, names, chosen, _mapped(everything, names, needed, place))
+    width = len(_as_cells(head[0][1]))
+    paired = request.pairs or (request.pairs is None and width == 3)
+    names = ["text", *["text_pair"] * paired]
+    if request.labels or width > len(names):
+        names.append("label")
+    unnamed = Request(type(request.options)(), request.labels, request.pairs)
+    return Table(place, names, columns.by_name(names, unnamed, where), _positional(everything, names, place))
+
+
+def _mapped(items: Items, names: list[str], needed: list[int], place: str) -> Iterator[tuple[int, list[Any]]]:
+    known, plain = set(names), [columns.plain_name(name) for name in names]
+    for number, item in items:
+        if not isinstance(item, Mapping):
+            raise DataError(f"{place} {number} is not an object like the rows before it. Mend or remove it.")
+        keys = names
+        if not known.issuperset(item):
+            keys, item = plain, {columns.plain_name(str(key)): value for key, value in item.items()}
+        for at in needed:
+            if keys[at] not in item:
+                raise DataError(f"{place} {number} has no {names[at]!r}. Add it, or remove the row.")
+        yield number, [item.get(key) for key in keys]
+
+
+def _as_cells(item: Any) -> Sequence[Any]:
+    item = item.tolist() if hasattr(item, "tolist") else item
+    return item if isinstance(item, list | tuple) else [item]
+
+
+def _positional(items: Items, names: list[str], place: str) -> Iterator[tuple[int, Sequence[Any]]]:
+    for number, item in items:
+        cells = _as_cells(item)
+        if len(cells) != len(names):
+            raise DataError(
+                f"{place} {number} has {len(cells)} value{'s' * (len(cells) != 1)}. "
+                f"Give each row as ({', '.join(names)}), or as an object with those keys."
+            )
+        yield number, cells

@@ -1,0 +1,66 @@
+"""Parquet files, a batch of rows at a time."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+from tutelage_core.errors import DataError
+from tutelage_core.tables import columns
+from tutelage_core.tables.records import Request, Table
+from tutelage_core.tables.sources import open_bytes
+
+
+def open_parquet(part: Path, request: Request) -> Table:
+    import pyarrow
+    import pyarrow.parquet
+
+    def damaged(error: Exception) -> DataError:
+        return DataError(f"{part} is not a readable Parquet file ({error}). Copy or export it again.")
+
+    with open_bytes(part) as stream:
+        try:
+            schema = pyarrow.parquet.read_schema(stream)
+        except pyarrow.ArrowException as error:
+            raise damaged(error) from error
+    names = list(schema.names)
+    chosen = columns.by_name(names, request, str(part))
+    used = {*chosen.texts, chosen.pair, *chosen.labels}
+    wanted = [name for at, name in enumerate(names) if request.cells or at in used]
+    classes = {names[at]: _class_names(schema, names[at]) for at in chosen.labels}
+
+    def cells(batch: Any, name: str) -> Any:
+        if name not in wanted:
+            return repeat(None)
+        values = batch.column(name).to_pylist()
+        return [_named(value, known) for value in values] if (known := classes.get(name)) else values
+
+    def rows() -> Iterator[Sequence[Any]]:
+        with open_bytes(part) as stream:
+            try:
+                file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+                for batch in file.iter_batches(4096, columns=wanted, use_threads=False):
+                    yield from zip(*(cells(batch, name) for name in names), strict=False)
+            except pyarrow.ArrowException as error:
+                raise damaged(error) from error
+
+    return Table(f"{part}, row", names, chosen, enumerate(rows(), 1))
+
+
+def _class_names(schema: Any, column: str) -> list[str]:
+    """Hugging Face data sets store class numbers, and their names in the schema."""
+    try:
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return list(feature["names"])
+    except (KeyError, TypeError, ValueError):
+        return []
+
+
+def _named(value: Any, classes: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_named(item, classes) for item in value]
+    if isinstance(value, int) and value < len(classes):
+        return classes[value] if value >= 0 else None  # -1 marks a hidden label
+    return value

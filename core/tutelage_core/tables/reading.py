@@ -1,0 +1,117 @@
+"""Streams the rows of a source, whatever its parts and formats."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tutelage_core.errors import DataError
+from tutelage_core.tables.cells import as_label, as_text, ticked
+from tutelage_core.tables.documents import open_python, python_rows
+from tutelage_core.tables.formats import open_table
+from tutelage_core.tables.records import Label, Record, Request, Row, Source, Table, TableOptions
+from tutelage_core.tables.sources import STDIN, find_parts, name_of, open_bytes
+
+log = logging.getLogger("tutelage")
+
+
+def read_texts(source: Source, options: TableOptions | None = None, *, pairs: bool = False) -> Iterator[Row]:
+    """One row for each row of the input, those with a blank text too."""
+    for table in _tables(source, Request(options or TableOptions(), pairs=pairs)):
+        for number, cells in table.rows:
+            yield _row(table, number, cells)
+
+
+def read_records(
+    source: Source,
+    options: TableOptions | None = None,
+    *,
+    labels: bool = False,
+    pairs: bool | None = False,
+    cells: bool = False,
+) -> Iterator[Record]:
+    """Rows with their places, and on request their labels and all their cells.
+
+    With `pairs=None` the columns' names say whether the rows are pairs.
+    """
+    for table in _tables(source, Request(options or TableOptions(), labels, pairs, cells)):
+        names = _distinct(table.names)
+        for number, values in table.rows:
+            label = _label(table, number, values) if labels else None
+            kept = dict(zip(names, values, strict=True)) if cells else None
+            yield Record(_row(table, number, values), label, table.place, number, kept)
+
+
+def content_digest(source: Source) -> str:
+    """Changes when the content does, and not when a file is moved, touched or gzipped."""
+    digest = hashlib.sha256()
+    parts = find_parts(source)
+    if parts is None:
+        if isinstance(source, Iterator):
+            raise DataError("These rows are read more than once, which an iterator cannot be. Pass a list.")
+        for row in python_rows(source):
+            digest.update(ascii(row.tolist() if hasattr(row, "tolist") else row).encode() + b"\n")
+    for part in parts or []:
+        if part == STDIN or not part.is_file():
+            raise DataError(
+                f"{name_of(part)} is a pipe, and this job reads it twice. Save it to a file first."
+            )
+        with open_bytes(part) as stream:
+            while block := stream.read(1 << 20):
+                digest.update(block)
+        digest.update(b"\0end of part\0")
+    return digest.hexdigest()
+
+
+def _tables(source: Source, request: Request) -> Iterator[Table]:
+    parts = find_parts(source)
+    tables = (
+        [open_python(source, request)] if parts is None else (open_table(part, request) for part in parts)
+    )
+    return (table for table in tables if table)
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Blank and repeated names get their position, so that no cell hides another."""
+    return [
+        name if name and name not in names[:at] else f"{name or 'column'}_{at + 1}"
+        for at, name in enumerate(names)
+    ]
+
+
+def _row(table: Table, number: int, cells: Sequence[Any]) -> Row:
+    chosen = table.columns
+    if len(chosen.texts) == 1:
+        text = _text(table, number, cells[chosen.texts[0]])
+    else:
+        text = " ".join(part for at in chosen.texts if (part := _text(table, number, cells[at]).strip()))
+    return Row(
+        text,
+        None if chosen.pair is None else _text(table, number, cells[chosen.pair]),
+        None if chosen.teacher_text is None else cells[chosen.teacher_text] or None,
+    )
+
+
+def _text(table: Table, number: int, cell: Any) -> str:
+    if type(cell) is str and cell.isascii():
+        return cell
+    try:
+        text = as_text(cell)
+    except ValueError as error:
+        raise DataError(f"{table.place} {number}: {error}") from None
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # JSON can hold half an emoji, as when a program cut the text there
+        log.warning("%s %d: half of a character (a lone surrogate) is read as U+FFFD.", table.place, number)
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def _label(table: Table, number: int, cells: Sequence[Any]) -> Label:
+    positions = table.columns.labels
+    try:
+        if len(positions) == 1:
+            return as_label(cells[positions[0]])
+        return ticked([table.names[at] for at in positions], [cells[at] for at in positions])
+    except ValueError as error:
+        raise DataError(f"{table.place} {number}: {error}") from None

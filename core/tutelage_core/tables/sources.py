@@ -1,0 +1,159 @@
+"""From what the user typed to local files, and from a file to its bytes and lines."""
+
+import glob
+import gzip
+import io
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+from tutelage_core.errors import DataError, UsageError
+from tutelage_core.tables.records import Source
+
+STDIN = Path("-")
+
+# `Path` folds the two slashes of an address into one.
+_HUB = re.compile(r"hf:/+datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
+_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[sc]e|thumbs|desktop)(\.|$)|dataset_infos?\.json", re.I)
+_SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|validation|test)(?![a-z])")
+
+
+def find_parts(source: Source) -> list[Path] | None:
+    """The files of a source in reading order, or None when it holds the rows themselves."""
+    if isinstance(source, str | os.PathLike):
+        return _expand(os.fspath(source))
+    if isinstance(source, list | tuple) and source and all(isinstance(part, os.PathLike) for part in source):
+        return [file for part in source for file in _expand(os.fspath(part))]
+    return None
+
+
+def name_of(part: Path) -> str:
+    return "standard input" if part == STDIN else str(part)
+
+
+def _expand(pattern: str) -> list[Path]:
+    if pattern == "-":
+        return [STDIN]
+    if pattern.startswith("hf:/"):
+        return _download(pattern)
+    if re.match(r"[a-z][a-z0-9]+://", pattern):
+        raise DataError(f"{pattern} is not a local path or an hf://datasets/ address. Download it first.")
+    if not pattern:
+        raise DataError("A file name is empty. Give the path of a file or folder.")
+    return _local(Path(), os.path.expanduser(pattern), pattern)
+
+
+def _local(root: Path, pattern: str, typed: str) -> list[Path]:
+    # A name that exists is never a glob: "reviews [final].csv" is a file.
+    if os.path.exists(root / pattern):
+        matches = [root / pattern]
+    else:
+        matches = [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]
+    if not matches:
+        raise DataError(f"No file matches {typed}. Check the path.")
+    files = {file for match in matches for file in (_walk(match) if match.is_dir() else [match])}
+    if not files:
+        raise DataError(f"{typed} holds no data files. Name a file, or a folder of parts.")
+    if (root / pattern).is_dir():
+        _refuse_mixed_splits(typed, [file.relative_to(root / pattern) for file in files])
+    return sorted(files, key=lambda file: natural_order(str(file)))
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """Sorts part-2 before part-10."""
+    return [int(piece) if odd % 2 else piece for odd, piece in enumerate(re.split(r"(\d+)", name))], name
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for entry in folder.iterdir():
+        if not _NOT_DATA.match(entry.name):
+            yield from _walk(entry) if entry.is_dir() else [entry]
+
+
+def _refuse_mixed_splits(folder: str, files: list[Path]) -> None:
+    """Reading a data set's whole folder as one table would train on its test rows."""
+    splits = {found[0] for file in files if (found := _SPLIT.search(str(file).lower()))}
+    if "train" in splits and len(splits) > 1:
+        raise DataError(
+            f"{folder} holds several splits ({', '.join(sorted(splits))}). "
+            f"Name one file, or a glob such as '{folder.rstrip('/')}/**/train*'."
+        )
+
+
+def _download(address: str) -> list[Path]:
+    match = _HUB.fullmatch(address)
+    if not match:
+        raise DataError(f"{address} should have the form hf://datasets/OWNER/NAME[@REVISION]/PATH.")
+    from urllib.parse import unquote
+
+    from huggingface_hub import snapshot_download
+
+    path = (match["path"] or "").strip("/")
+    # The Hub's patterns let * cross folders, so they fetch no less than the glob below takes.
+    pattern = path.replace("**/", "*")
+    try:
+        folder = snapshot_download(
+            match["repo"],
+            repo_type="dataset",
+            revision=unquote(match["revision"] or "main"),
+            allow_patterns=[pattern, f"{pattern}/*"] if path else None,
+        )
+    except Exception as error:  # the library raises its own errors, its HTTP client's and OSError
+        raise DataError(
+            f"Could not fetch {address}: {str(error).strip().splitlines()[0]} "
+            "Check the name and the network; for a private data set, set HF_TOKEN."
+        ) from error
+    return _local(Path(folder), path, address)
+
+
+@contextmanager
+def open_bytes(part: Path) -> Iterator[IO[bytes]]:
+    """Opens a part once, so that pipes work, and unpacks gzip whatever the file is called."""
+    try:
+        with ExitStack() as stack:
+            stream: Any = sys.stdin.buffer if part == STDIN else stack.enter_context(part.open("rb"))
+            if hasattr(stream, "peek") and stream.peek(2)[:2] == b"\x1f\x8b":
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            yield cast("IO[bytes]", stream)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise DataError(f"{name_of(part)} is a cut or damaged gzip file. Copy or pack it again.") from error
+    except OSError as error:
+        raise DataError(f"Could not read {name_of(part)}: {error.strerror or error}.") from error
+
+
+def read_lines(part: Path, encoding: str) -> Iterator[str]:
+    """Lines without their ends. Only LF and CRLF end one, or CR in a file that has no LF at all."""
+    with open_bytes(part) as stream:
+        try:
+            text = io.TextIOWrapper(stream, encoding, newline="\n")
+        except LookupError:
+            raise UsageError(f"--encoding {encoding} is unknown. Try utf-8, cp1252 or gb18030.") from None
+        done = 0
+        try:
+            first = text.readline().removeprefix("\ufeff")
+            if first.count("\0") * 3 > len(first):
+                raise UnicodeError
+            if "\n" not in first:
+                yield from first.removesuffix("\r").split("\r") if first else []
+                return
+            yield first.rstrip("\r\n")
+            done = 1
+            for line in text:
+                done += 1
+                yield line.rstrip("\r\n")
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                done += error.object.count(b"\n", 0, error.start)
+            raise DataError(
+                f"{name_of(part)}, line {done + 1} is not {encoding.removesuffix('-sig')} text. Save the file "
+                "as UTF-8, or name its encoding: --encoding cp1252 (Western Windows), utf-16 (Excel's "
+                '"Unicode text"), gb18030 (Chinese), and so on.'
+            ) from error
+        finally:
+            if not stream.closed:
+                text.detach()  # standard input is not ours to close
