@@ -1,0 +1,121 @@
+"""The blocking twin of the client. Its own thread runs the loop, so it works inside a notebook's too."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Coroutine, Generator, Iterable, Sequence
+from concurrent.futures import CancelledError, Future
+from pathlib import Path
+from typing import Any, Self, TypedDict, TypeVar, Unpack
+
+from tutelage_core.tasks import Floats
+from tutelage_proto.client import AsyncTeacherClient
+from tutelage_proto.gathering import closed_error
+from tutelage_proto.messages import Info, Labeled
+from tutelage_proto.streams import Row, chunks, columns
+
+T = TypeVar("T")
+
+
+class ClientOptions(TypedDict, total=False):
+    batch_size: int
+    concurrency: int
+    api_key: str | None
+    max_length: int | None
+    wait: float
+    patience: float
+    ca_file: str | Path | None
+
+
+class TeacherClient:
+    """`AsyncTeacherClient`, with the same options and methods, for code that does not await.
+
+    Threads may share one. `close` from any thread ends the calls that are waiting.
+    """
+
+    def __init__(self, url: str | Sequence[str], **options: Unpack[ClientOptions]) -> None:
+        self._client = AsyncTeacherClient(url, **options)
+        self.batch_size = self._client.batch_size
+        self.concurrency = self._client.concurrency
+        self.max_length = self._client.max_length
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._loop = self._runner.get_loop()
+        self._closing = asyncio.Event()
+        self._closed = False
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="tutelage-client", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+
+    def info(self) -> Info:
+        return _result(self._submit(self._client.info()))
+
+    def vocabulary(self) -> list[str]:
+        return _result(self._submit(self._client.vocabulary()))
+
+    def seen_rows(self) -> set[bytes]:
+        return _result(self._submit(self._client.seen_rows()))
+
+    def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
+        return self.label(texts, pairs).logits
+
+    def label(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, features: bool = False
+    ) -> Labeled:
+        pairs = None if pairs is None else _read_here(pairs)
+        return _result(self._submit(self._client.label(_read_here(texts), pairs, features=features)))
+
+    def stream(self, rows: Iterable[Row]) -> Generator[Floats, None, None]:
+        """Each row's logits, in order, reading `batch_size * concurrency` rows ahead at most."""
+        ahead: deque[Future[Floats]] = deque()
+        try:
+            for chunk in chunks(rows, self.batch_size):
+                ahead.append(self._submit(self._client.logits(*columns(chunk))))
+                while ahead and (len(ahead) >= self.concurrency or ahead[0].done()):
+                    yield from _result(ahead.popleft())
+            while ahead:
+                yield from _result(ahead.popleft())
+        finally:
+            for future in ahead:
+                future.cancel()
+
+    def _run(self) -> None:
+        async def until_closed() -> None:
+            async with self._client:
+                await self._closing.wait()
+
+        with self._runner:
+            self._runner.run(until_closed())
+
+    def _submit(self, call: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._lock:
+            if self._closed:
+                call.close()
+                raise closed_error()
+            return asyncio.run_coroutine_threadsafe(call, self._loop)
+
+
+def _read_here(texts: Iterable[str]) -> Iterable[str]:
+    """A generator may be slow, or tied to its thread as a database cursor is."""
+    return texts if isinstance(texts, Sequence) else list(texts)
+
+
+def _result(future: Future[T]) -> T:
+    try:
+        return future.result()
+    except CancelledError:
+        raise closed_error() from None
+    finally:
+        future.cancel()  # on Ctrl-C, hang up so that the teacher drops our rows

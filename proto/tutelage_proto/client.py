@@ -1,0 +1,244 @@
+"""The asynchronous client: rows are cut into chunks, gathered into requests, and joined in order."""
+
+import asyncio
+import os
+import re
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Self
+from uuid import uuid4
+
+import httpx
+import numpy as np
+
+from tutelage_core.errors import DataError, EngineError, TooLargeError, UsageError
+from tutelage_core.tasks import Floats
+from tutelage_proto import codec
+from tutelage_proto.gathering import Chunk, Gatherer, closed_error
+from tutelage_proto.messages import CLIENT_HEADER, Info, Labeled
+from tutelage_proto.replica import Replica
+from tutelage_proto.replicas import Replicas
+from tutelage_proto.streams import Row, columns, ready_chunks
+
+
+class AsyncTeacherClient:
+    """Asks a Tutelage server, or several replicas of one, for logits.
+
+    `batch_size` rows travel in a request, and `concurrency` requests are in flight at most.
+    `api_key` defaults to TUTELAGE_API_KEY. `max_length` cuts rows shorter than the teacher would.
+    An outage is waited out for `wait` seconds. After `patience` seconds with no reply the client
+    checks that the server lives. `ca_file` names the authority behind a private certificate.
+    """
+
+    def __init__(
+        self,
+        url: str | Sequence[str],
+        *,
+        batch_size: int = 64,
+        concurrency: int = 8,
+        api_key: str | None = None,
+        max_length: int | None = None,
+        wait: float = 600,
+        patience: float = 10,
+        ca_file: str | Path | None = None,
+    ) -> None:
+        urls = [url] if isinstance(url, str) else list(dict.fromkeys(url))
+        if not urls:
+            raise UsageError("Give at least one teacher URL.")
+        if batch_size < 1 or concurrency < 1 or (max_length is not None and max_length < 1):
+            raise UsageError("batch_size, concurrency and max_length must be at least 1.")
+        if wait < 0 or patience <= 0:
+            raise UsageError("wait cannot be negative, and patience must be positive.")
+        self.batch_size, self.concurrency, self.max_length = batch_size, concurrency, max_length
+        headers, tls = _headers(api_key), _tls(ca_file)
+        self._replicas = Replicas([Replica(url, headers, tls, patience) for url in urls], wait)
+        self._gatherer = Gatherer(self._send, batch_size, concurrency)
+        self._meeting: asyncio.Task[Info] | None = None
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._meeting:
+            self._meeting.cancel()
+            await asyncio.gather(self._meeting, return_exceptions=True)
+        await self._gatherer.close()
+        await self._replicas.close()
+
+    async def info(self) -> Info:
+        """The teacher as first met. Every later reply must carry its fingerprint."""
+        if self._closed:
+            raise closed_error()
+        if self._meeting is None or (self._meeting.done() and self._meeting.exception()):
+            self._meeting = asyncio.create_task(self._replicas.meet())
+            # Its callers may all be cancelled; asyncio would then log the failure as never seen.
+            self._meeting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        meeting = self._meeting
+        if not meeting.done():
+            await asyncio.wait([meeting])
+        if self._closed:
+            raise closed_error()
+        return meeting.result()
+
+    async def vocabulary(self) -> list[str]:
+        """The teacher's whole words."""
+        await self.info()
+        return list((await self._replicas.request("/v1/vocabulary"))["words"])
+
+    async def seen_rows(self) -> set[bytes]:
+        """Digests of the rows that `tutelage finetune` trained the teacher on, if it did."""
+        await self.info()
+        return set(map(bytes.fromhex, (await self._replicas.request("/v1/seen-rows"))["digests"]))
+
+    async def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
+        """Float32 `[rows, labels]`, in the order of `texts`."""
+        return (await self.label(texts, pairs)).logits
+
+    async def label(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, features: bool = False
+    ) -> Labeled:
+        """Logits with each row's token count, whether it was cut, and on request its pooled vector."""
+        whole = Chunk(_strings("texts", texts), None if pairs is None else _strings("pairs", pairs), features)
+        if whole.pairs is not None and len(whole.pairs) != len(whole.texts):
+            raise UsageError(f"There are {len(whole.texts)} texts and {len(whole.pairs)} pairs.")
+        info = await self.info()
+        if not whole.texts:
+            vectors = np.empty((0, info.feature_width or 0), np.float32) if features else None
+            logits = np.empty((0, len(info.labels)), np.float32)
+            return Labeled(logits, np.empty(0, np.int64), np.empty(0, np.bool_), vectors)
+        size = min(self.batch_size, info.limits.max_rows)
+        if len(whole.texts) <= size:
+            return await self._gatherer.submit(whole)
+        starts = range(0, len(whole.texts), size)
+        remaining = iter(starts)
+        parts: dict[int, Labeled] = {}
+
+        async def work() -> None:
+            for start in remaining:
+                parts[start] = await self._gatherer.submit(whole.rows(start, start + size))
+
+        workers = [asyncio.create_task(work()) for _ in starts[: self.concurrency]]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+        return Labeled.join([parts[start] for start in starts])
+
+    async def stream(self, rows: Iterable[Row] | AsyncIterable[Row]) -> AsyncGenerator[Floats, None]:
+        """Each row's logits, in order. A row is a text or a pair of texts.
+
+        The input is read only about `batch_size * concurrency` rows ahead of the consumer.
+        """
+        ahead: asyncio.Queue[asyncio.Task[Floats] | None] = asyncio.Queue()
+        room = asyncio.Semaphore(self.concurrency)
+
+        async def feed() -> None:
+            try:
+                async with aclosing(ready_chunks(rows, self.batch_size)) as chunks:
+                    async for chunk in chunks:
+                        await room.acquire()
+                        ahead.put_nowait(asyncio.create_task(self.logits(*columns(chunk))))
+            finally:
+                ahead.put_nowait(None)
+
+        feeder = asyncio.create_task(feed())
+        try:
+            while task := await ahead.get():
+                logits = await task
+                room.release()
+                for row in logits:
+                    yield row
+            await feeder
+        finally:
+            left = [feeder, *filter(None, (ahead.get_nowait() for _ in range(ahead.qsize())))]
+            for unfinished in left:
+                unfinished.cancel()
+            await asyncio.gather(*left, return_exceptions=True)
+
+    async def _send(self, chunk: Chunk) -> Labeled:
+        """Halves a chunk that is too large, be it for the server or for a proxy before it."""
+        limits = (await self.info()).limits
+        try:
+            if len(chunk.texts) > limits.max_rows:
+                raise TooLargeError
+            return await self._post(chunk, limits.max_body_bytes)
+        except TooLargeError:
+            rows = len(chunk.texts)
+            if rows > 1:
+                halves = chunk.rows(0, rows // 2), chunk.rows(rows // 2, rows)
+                return Labeled.join([await self._send(half) for half in halves])
+            # The start of a huge text gives the same logits, provided the model cuts it shorter still.
+            keep = limits.max_body_bytes // 10
+            start = Chunk([chunk.texts[0][:keep]], chunk.pairs and [chunk.pairs[0][:keep]], chunk.features)
+            labeled = await self._post(start, limits.max_body_bytes)
+            if not labeled.truncated[0]:
+                raise
+            return labeled
+
+    async def _post(self, chunk: Chunk, max_bytes: int) -> Labeled:
+        options = {"text_pairs": chunk.pairs, "max_length": self.max_length, "features": chunk.features}
+        try:
+            body = codec.encode(
+                {"texts": chunk.texts} | {name: value for name, value in options.items() if value},
+                codec.MSGPACK,
+            )
+        except UnicodeEncodeError:
+            raise DataError(
+                "A text holds a lone surrogate; it was decoded with the wrong encoding."
+            ) from None
+        if len(body) > max_bytes:
+            raise TooLargeError(
+                f"A row is larger than the teacher's limit of {max_bytes:,} bytes. "
+                "Shorten it, or raise the server's --max-body-bytes."
+            )
+        reply = await self._replicas.request("/v1/logits", body)
+        labeled = Labeled(
+            codec.tensor(reply["logits"]).copy(),
+            np.array(reply["token_counts"], np.int64),
+            np.array(reply["truncated"], np.bool_),
+            codec.tensor(reply["features"]).copy() if chunk.features else None,
+        )
+        if len(labeled.logits) != len(chunk.texts) or not np.isfinite(labeled.logits).all():
+            raise EngineError("The teacher's reply does not hold finite logits for each row.")
+        return labeled
+
+
+def _strings(name: str, values: Iterable[str]) -> list[str]:
+    if isinstance(values, str | bytes):
+        raise UsageError(f"{name} must be a list of strings, not one string: pass [text].")
+    rows = list(values)
+    for index, value in enumerate(rows):
+        if not isinstance(value, str):
+            raise UsageError(f"{name}[{index}] is {type(value).__name__}, not a string.")
+    return rows
+
+
+def _headers(api_key: str | None) -> dict[str, str]:
+    headers = {"accept": codec.MSGPACK, CLIENT_HEADER: uuid4().hex[:12]}
+    if key := (os.environ.get("TUTELAGE_API_KEY", "") if api_key is None else api_key).strip():
+        headers["authorization"] = f"Bearer {check_key(key)}"
+    return headers
+
+
+def check_key(key: str) -> str:
+    """An HTTP library's own complaint about a header would quote the key."""
+    if not re.fullmatch(r"[!-~]+", key):
+        raise UsageError("An API key may hold only visible ASCII characters, and no space.")
+    return key
+
+
+def _tls(ca_file: str | Path | None) -> ssl.SSLContext:
+    if ca_file is None:
+        return httpx.create_ssl_context()
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise UsageError(f"Could not read PEM certificates from {ca_file}: {error.strerror}.") from error

@@ -1,0 +1,106 @@
+"""Messages as bytes: JSON, where a tensor is nested lists, or msgpack, where it is {dtype, shape, data}."""
+
+import math
+import re
+from codecs import BOM_UTF8
+from typing import Any, TypeVar
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
+
+from tutelage_core.errors import MalformedError, TooLargeError, UsageError
+
+JSON = "application/json"
+MSGPACK = "application/msgpack"
+
+_DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("float32", "int32", "int64")}
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
+_MAX_FIELDS = 32
+
+Message = TypeVar("Message", bound=BaseModel)
+
+
+def encode(message: object, media_type: str) -> bytes:
+    if media_type == MSGPACK:
+        return msgpack.packb(message, default=_pack_tensor)  # type: ignore[no-any-return]
+    return to_json(message, fallback=np.ndarray.tolist)
+
+
+def decode(body: bytes, media_type: str, max_containers: int | None = None) -> Any:
+    """`max_containers` bounds lists and maps, each of which costs far more memory than its one byte."""
+    try:
+        if media_type == MSGPACK:
+            return _from_msgpack(body, max_containers)
+        if (
+            max_containers is not None
+            and _brackets(body) > max_containers
+            and _brackets(_JSON_STRING.sub(b"", body)) > max_containers
+        ):
+            raise _too_many(max_containers)
+        return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False, cache_strings=False)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        reason = "text that is not UTF-8" if isinstance(error, UnicodeError) else str(error)[:200]
+        raise MalformedError(f"The body is not valid {media_type}: {reason or 'bad structure'}.") from error
+
+
+def validate(kind: type[Message], fields: object) -> Message:
+    """The error names the field and never quotes its value, which is a user's text."""
+    if not isinstance(fields, dict) or len(fields) > _MAX_FIELDS:
+        raise UsageError(f"The body must be an object with fields among: {', '.join(kind.model_fields)}.")
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        faults = [
+            f"{'.'.join(map(str, fault['loc']))[:80] or 'body'}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors(include_input=False, include_url=False)[:3]
+        ]
+        raise UsageError("; ".join(faults) + ".") from None
+
+
+def tensor(value: object) -> NDArray[Any]:
+    """The read-only array that a msgpack `{dtype, shape, data}` stands for."""
+    match value:
+        case {"dtype": str(name), "shape": list(shape), "data": bytes(data)} if name in _DTYPES:
+            if len(shape) > 4 or not all(type(size) is int and 0 <= size < 2**31 for size in shape):
+                raise UsageError("A tensor's shape must be a short list of sizes.")
+            if math.prod(shape) * _DTYPES[name].itemsize != len(data):
+                raise UsageError(f"A {name} tensor of shape {shape} cannot have {len(data)} bytes of data.")
+            try:
+                return np.frombuffer(data, _DTYPES[name]).reshape(shape)
+            except ValueError as error:
+                raise UsageError(f"A tensor cannot have the shape {shape}.") from error
+    raise UsageError(f"A tensor needs dtype ({', '.join(_DTYPES)}), shape, and data as bytes.")
+
+
+def _pack_tensor(array: NDArray[Any]) -> dict[str, object]:
+    name = array.dtype.name
+    return {"dtype": name, "shape": array.shape, "data": array.astype(_DTYPES[name], copy=False).tobytes()}
+
+
+def _from_msgpack(body: bytes, max_containers: int | None) -> Any:
+    if max_containers is None:
+        return msgpack.unpackb(body)
+    seen = 0
+
+    def count(container: object) -> object:
+        nonlocal seen
+        seen += 1
+        if seen > max_containers:
+            raise _too_many(max_containers)
+        return container
+
+    def refuse(code: int, data: bytes) -> None:
+        raise ValueError("extension types are not used")
+
+    return msgpack.unpackb(body, list_hook=count, object_hook=count, ext_hook=refuse, max_map_len=1024)
+
+
+def _brackets(body: bytes) -> int:
+    return body.count(b"[") + body.count(b"{")
+
+
+def _too_many(limit: int) -> TooLargeError:
+    return TooLargeError(f"The body holds more than {limit:,} lists and objects. Send fewer rows.")

@@ -1,0 +1,186 @@
+"""The messages of the HTTP protocol. The OpenAPI page is generated from these classes."""
+
+from typing import Annotated, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from tutelage_core.tasks import Floats, Task, TaskKind
+
+CLIENT_HEADER = "x-client-id"
+REQUEST_HEADER = "x-request-id"
+
+# fail_fast: a body of a million wrong items must cost one error, not a million.
+Texts = Annotated[list[str], Field(fail_fast=True)]
+Ids = Annotated[list[Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]], Field(fail_fast=True)]
+
+
+class Labeled(NamedTuple):
+    """A model's answer, with one entry a row in the order asked."""
+
+    logits: Floats
+    token_counts: NDArray[np.int64]
+    truncated: NDArray[np.bool_]
+    features: Floats | None = None
+
+    def rows(self, start: int, stop: int) -> "Labeled":
+        features = None if self.features is None else self.features[start:stop]
+        return Labeled(
+            self.logits[start:stop], self.token_counts[start:stop], self.truncated[start:stop], features
+        )
+
+    @staticmethod
+    def join(parts: "list[Labeled]") -> "Labeled":
+        if len(parts) == 1:
+            return parts[0]
+        features = [part.features for part in parts if part.features is not None]
+        return Labeled(
+            np.concatenate([part.logits for part in parts]),
+            np.concatenate([part.token_counts for part in parts]),
+            np.concatenate([part.truncated for part in parts]),
+            np.concatenate(features) if features else None,
+        )
+
+
+class LogitsRequest(BaseModel):
+    """Either `texts` or `input_ids`."""
+
+    model_config = ConfigDict(
+        strict=True, extra="forbid", json_schema_extra={"examples": [{"texts": ["a fine film"]}]}
+    )
+
+    texts: Texts | None = None
+    text_pairs: Texts | None = Field(None, description="The second text of each row.")
+    max_length: int | None = Field(
+        None, ge=1, description="Cut each text to this many tokens, or to the model's limit if lower."
+    )
+    input_ids: Ids | None = Field(
+        None, description="Token ids with their special tokens, right-padded with the model's padding id."
+    )
+    token_type_ids: Ids | None = None
+    features: bool = Field(False, description="Also return each row's pooled hidden vector.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.texts is None) == (self.input_ids is None):
+            raise ValueError("send either texts or input_ids")
+        if self.texts is not None:
+            _check_pairs(self.texts, self.text_pairs)
+            if self.token_type_ids is not None:
+                raise ValueError("token_type_ids go with input_ids, not with texts")
+        elif self.input_ids is not None:
+            if self.text_pairs is not None or self.max_length is not None:
+                raise ValueError("text_pairs and max_length go with texts, not with input_ids")
+            widths = [len(row) for row in self.input_ids]
+            if len(set(widths)) > 1:
+                raise ValueError("input_ids is ragged; pad its rows to one length with the padding id")
+            if 0 in widths:
+                raise ValueError("a row of input_ids needs at least one id")
+            if self.token_type_ids is not None and [len(row) for row in self.token_type_ids] != widths:
+                raise ValueError("token_type_ids must have the shape of input_ids")
+        return self
+
+
+class ClassifyRequest(BaseModel):
+    model_config = ConfigDict(
+        strict=True, extra="forbid", json_schema_extra={"examples": [{"texts": ["a fine film"]}]}
+    )
+
+    texts: Texts
+    text_pairs: Texts | None = Field(None, description="The second text of each row.")
+    top_k: int | None = Field(None, ge=1, description="Keep only this many of each row's `scores`.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _check_pairs(self.texts, self.text_pairs)
+        return self
+
+
+def _check_pairs(texts: list[str], pairs: list[str] | None) -> None:
+    if pairs is not None and len(pairs) != len(texts):
+        raise ValueError(f"there are {len(texts)} texts and {len(pairs)} text_pairs; send one for each")
+
+
+class LogitsReply(BaseModel):
+    logits: list[list[float]] = Field(description="Float32, in request order, columns in `labels` order.")
+    labels: list[str]
+    fingerprint: str
+    token_counts: list[int]
+    truncated: list[bool]
+    features: list[list[float]] | None = Field(None, description="Present when asked for.")
+
+
+class _Prediction(BaseModel):
+    answered_by: Literal["student", "teacher"] | None = Field(
+        None, description="Present when the server runs with `--fallback`."
+    )
+
+
+class SingleLabelPrediction(_Prediction):
+    label: str
+    score: float
+    scores: dict[str, float]
+
+
+class MultiLabelPrediction(_Prediction):
+    labels: list[str]
+    scores: dict[str, float]
+
+
+class RegressionPrediction(_Prediction):
+    value: float
+
+
+class ClassifyReply(BaseModel):
+    predictions: list[SingleLabelPrediction | MultiLabelPrediction | RegressionPrediction]
+
+
+class Limits(BaseModel):
+    max_length: int = Field(description="Tokens a row; a longer one is cut and marked.")
+    max_rows: int = Field(description="Rows a request.")
+    max_body_bytes: int
+
+
+class Info(BaseModel):
+    """What a server really runs."""
+
+    labels: list[str]
+    task: TaskKind
+    pairs: bool = Field(description="Whether the model is known to need `text_pairs`.")
+    temperature: float = Field(1.0, description="Divides the logits before they become scores.")
+    thresholds: list[float] | None = Field(None, description="Multi-label: the score each label needs.")
+    fingerprint: str = Field(description="Covers weights, tokenizer, maximum length and precision.")
+    device: str
+    backend: str
+    precision: str
+    revision: str | None
+    unk_token: str | None
+    feature_width: int | None = Field(description="Of the pooled vector; null when the model gives none.")
+    size_bytes: int = Field(description="Of the original model's weights.")
+    limits: Limits
+
+    def as_task(self) -> Task:
+        thresholds = None if self.thresholds is None else tuple(self.thresholds)
+        return Task(self.task, tuple(self.labels), self.pairs, self.temperature, thresholds)
+
+
+class Vocabulary(BaseModel):
+    words: list[str]
+
+
+class SeenRows(BaseModel):
+    digests: list[str] = Field(description="In hex; empty unless `tutelage finetune` made the model.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class ErrorDetail(BaseModel):
+    code: str
+    message: str
+
+
+class ErrorReply(BaseModel):
+    error: ErrorDetail

@@ -1,0 +1,132 @@
+"""One teacher server as the client sees it: a single attempt, and what its failure means."""
+
+import asyncio
+import ipaddress
+import ssl
+from collections.abc import Mapping
+from typing import Any
+
+import httpx
+
+from tutelage_core.errors import (
+    EngineError,
+    MalformedError,
+    MediaTypeError,
+    TooLargeError,
+    TutelageError,
+    UnauthorizedError,
+    UsageError,
+)
+from tutelage_proto import codec
+
+_CONNECT_SECONDS = 5
+_ERRORS: dict[int, type[TutelageError]] = {
+    400: MalformedError,
+    413: TooLargeError,
+    415: MediaTypeError,
+    422: UsageError,
+    500: EngineError,
+}
+
+
+class Setback(Exception):
+    """A failure that a later attempt, or another replica, may not meet.
+
+    `answered`: something speaks HTTP there. `busy`: it is healthy, and asked for `pause` seconds.
+    """
+
+    def __init__(self, reason: str, *, answered: bool = False, busy: bool = False, pause: float = 0) -> None:
+        super().__init__(reason)
+        self.answered, self.busy, self.pause = answered, busy, pause
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost" or host.lower().endswith(".localhost")
+
+
+class Replica:
+    def __init__(self, url: str, headers: Mapping[str, str], tls: ssl.SSLContext, patience: float) -> None:
+        try:
+            address = httpx.URL(url.strip())
+        except httpx.InvalidURL as error:
+            raise UsageError(f"The teacher's URL is not valid: {error}.") from error
+        if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
+            raise UsageError("A teacher's URL must look like http://127.0.0.1:8000.")
+        self.name = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self.up = True
+        self.in_flight = 0
+        self._patience = patience
+        # The caller bounds concurrency, so the pool need not, and can never time out.
+        self._http = httpx.AsyncClient(
+            base_url=address,
+            headers=headers,
+            verify=tls,
+            trust_env=not (is_loopback(address.host) or address.host in ("0.0.0.0", "::")),
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=5),
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def healthy(self, route: str) -> bool:
+        try:
+            return (await self._http.get(route, timeout=self._patience)).is_success
+        except (httpx.HTTPError, OSError):
+            return False
+
+    async def request(self, route: str, body: bytes | None = None) -> Any:
+        """A reply may rightly take minutes, so we wait for as long as the server shows that it lives."""
+        self.in_flight += 1
+        exchange = asyncio.ensure_future(self._exchange(route, body))
+        try:
+            while not (await asyncio.wait([exchange], timeout=self._patience))[0]:
+                if not await self.healthy("/health/live") and not exchange.done():
+                    raise Setback("it has stopped answering")
+            return self._read(exchange.result())
+        finally:
+            self.in_flight -= 1
+            if not exchange.cancel() and not exchange.cancelled():
+                exchange.exception()
+
+    async def _exchange(self, route: str, body: bytes | None) -> httpx.Response:
+        try:
+            if body is None:
+                return await self._http.get(route)
+            return await self._http.post(route, content=body, headers={"content-type": codec.MSGPACK})
+        except (httpx.RequestError, OSError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise UsageError(
+                    f"The certificate of {self.name} is not trusted: {error}. "
+                    "Name the certificate of its authority with --ca-file."
+                ) from error
+            raise Setback(str(error).rstrip(".") or type(error).__name__) from error
+
+    def _read(self, response: httpx.Response) -> Any:
+        status = response.status_code
+        media_type = response.headers.get("content-type", "").partition(";")[0]
+        if status == 200 and media_type == codec.MSGPACK:
+            try:
+                return codec.decode(response.content, media_type)
+            except MalformedError as error:
+                raise Setback("its reply was damaged", answered=True) from error
+        try:
+            message = str(codec.decode(response.content, media_type)["error"]["message"])
+        except (MalformedError, TypeError, KeyError):
+            message = None  # not one of ours, such as a proxy's HTML page
+        reason = (message or f"HTTP {status}").rstrip(".")
+        if status == 429:
+            after = response.headers.get("retry-after", "")
+            raise Setback(reason, answered=True, busy=True, pause=int(after) if after.isdecimal() else 1)
+        if status == 408 or status > 500 or (status == 500 and message is None):
+            raise Setback(reason, answered=True)
+        if status in (401, 403):
+            raise UnauthorizedError(
+                f"The teacher at {self.name} needs a valid key. Set TUTELAGE_API_KEY or pass --api-key."
+            )
+        if status == 413 or (message and status in _ERRORS):
+            raise _ERRORS[status](f"The teacher at {self.name} refused a request: {reason}.")
+        raise UsageError(f"{self.name} is not a Tutelage server (HTTP {status}). Check the URL.")

@@ -1,0 +1,1 @@
+"""Rows from all callers become batches for one engine. Nothing here knows of HTTP."""

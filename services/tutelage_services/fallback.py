@@ -1,0 +1,140 @@
+"""Student first, teacher when unsure, and the student again whenever the teacher cannot answer."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tutelage_core.errors import (
+    TeacherChangedError,
+    TutelageError,
+    UnauthorizedError,
+    UnavailableError,
+    UsageError,
+)
+from tutelage_core.tasks import Floats, Task
+from tutelage_proto.client import AsyncTeacherClient
+from tutelage_services.batching.queries import TextQuery
+from tutelage_services.engines.base import Engine
+from tutelage_services.metrics import Metrics
+from tutelage_services.settings import FallbackOptions
+
+log = logging.getLogger("tutelage")
+
+_RETRY_SECONDS = 1.0
+
+
+class Fallback:
+    def __init__(self, engine: Engine, options: FallbackOptions, metrics: Metrics) -> None:
+        manifest = getattr(engine, "manifest", None)
+        if manifest is None:
+            raise UsageError("--fallback goes with a student, and this model is not one.")
+        self._task = engine.description.task
+        if self._task.kind == "regression":
+            raise UsageError("--fallback needs a confidence, and a regression student gives none.")
+        threshold = manifest.fallback_threshold if options.threshold is None else options.threshold
+        if threshold is None:
+            raise UsageError(
+                "This student carries no suggested threshold. Give one, such as --fallback-threshold 0.8."
+            )
+        self._threshold: float = threshold
+        self._teacher_labels: list[str] = list(manifest.teacher_labels or self._task.labels)
+        self._max_length: int | None = manifest.teacher_max_length
+        self._options, self._metrics = options, metrics
+        self._client = self._connect()
+        self._recovery: asyncio.Task[None] | None = None
+
+    async def check(self) -> None:
+        """A teacher that is down may come back, but a wrong key or other labels stop the start."""
+        log.info("Rows with a confidence under %.3g go to the teacher.", self._threshold)
+        try:
+            async with asyncio.timeout(self._options.timeout):
+                await self._teacher()
+        except (UnavailableError, TimeoutError) as error:
+            self._leave(error)
+
+    async def close(self) -> None:
+        if self._recovery:
+            self._recovery.cancel()
+            await asyncio.gather(self._recovery, return_exceptions=True)
+        await self._client.close()
+
+    async def predictions(self, query: TextQuery, logits: Floats, top_k: int | None) -> list[dict[str, Any]]:
+        rows = [row | {"answered_by": "student"} for row in self._task.predictions(logits, top_k)]
+        if rows and (unsure := np.flatnonzero(self._task.confidence(logits) < self._threshold).tolist()):
+            answers = {} if self._recovery else await self._ask(query, unsure, top_k)
+            for row, answer in answers.items():
+                rows[row] = answer | {"answered_by": "teacher"}
+            self._metrics.fallback_rows.labels("teacher").inc(len(answers))
+            self._metrics.fallback_rows.labels("student").inc(len(unsure) - len(answers))
+        return rows
+
+    async def _ask(self, query: TextQuery, rows: list[int], top_k: int | None) -> dict[int, dict[str, Any]]:
+        """The time limit restarts with each answer, so that a large request is not taken for an outage."""
+        answers: dict[int, dict[str, Any]] = {}
+        inputs = [(query.texts[row], query.pairs[row] if query.pairs else None) for row in rows]
+        received: list[Floats] = []
+        try:
+            async with asyncio.timeout(self._options.timeout) as limit:
+                task, columns = await self._teacher()
+                async for logits in self._client.stream(inputs):
+                    if len(received) % self._client.batch_size == 0:
+                        limit.reschedule(asyncio.get_running_loop().time() + self._options.timeout)
+                    received.append(logits[columns])
+        except (UnavailableError, TeacherChangedError, UnauthorizedError, TimeoutError) as error:
+            self._leave(error)
+        except TutelageError as error:
+            log.warning("The student answers a request that the teacher refused. %s", error)
+        if received:
+            answers.update(zip(rows, task.predictions(np.stack(received), top_k), strict=False))
+        return answers
+
+    async def _teacher(self) -> tuple[Task, list[int]]:
+        """The teacher's task under the student's label names, and its column for each of them."""
+        task = (await self._client.info()).as_task()
+        theirs = [label.strip().casefold() for label in task.labels]
+        for names in (self._teacher_labels, self._task.labels):
+            ours = [label.strip().casefold() for label in names]
+            if task.kind == self._task.kind and sorted(ours) == sorted(theirs):
+                columns = [theirs.index(label) for label in ours]
+                thresholds = task.thresholds and tuple(task.thresholds[column] for column in columns)
+                return replace(task, labels=self._task.labels, thresholds=thresholds), columns
+        raise UsageError(
+            f"The fallback teacher is {task.kind} with the labels {', '.join(task.labels)}, and the student "
+            f"is {self._task.kind} with {', '.join(self._teacher_labels)}. Name the teacher that it learnt from."
+        )
+
+    def _connect(self) -> AsyncTeacherClient:
+        options = self._options
+        return AsyncTeacherClient(
+            options.urls,
+            batch_size=32,
+            api_key=options.api_key,
+            max_length=self._max_length,
+            wait=0,
+            ca_file=options.ca_file,
+        )
+
+    def _leave(self, error: Exception) -> None:
+        if self._recovery is None:
+            reason = "it is out of reach" if isinstance(error, UnavailableError | TimeoutError) else error
+            log.warning("The student answers every row until the teacher is back: %s", reason)
+            self._recovery = asyncio.create_task(self._recover())
+
+    async def _recover(self) -> None:
+        """Off the requests' path, so that a dead teacher costs callers nothing."""
+        probe = ["a"], ["a"] if self._task.pairs else None
+        while self._recovery:
+            await asyncio.sleep(_RETRY_SECONDS)
+            # A new client, since nothing is stored here and an upgraded teacher is welcome.
+            await self._client.close()
+            self._client = self._connect()
+            with suppress(TutelageError, TimeoutError):
+                async with asyncio.timeout(self._options.timeout):
+                    await self._teacher()
+                    await self._client.logits(*probe)
+                self._recovery = None
+        log.info("The teacher is back.")

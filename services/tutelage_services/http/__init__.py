@@ -1,0 +1,1 @@
+"""The HTTP face of a service: the gate, our own routes and the Open Inference Protocol."""

@@ -1,0 +1,48 @@
+"""Puts the routes behind the gate. `python -m tutelage_services.http.app` prints proto/openapi.json."""
+
+import json
+from functools import cache, partial
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from tutelage_services.http.bodies import Intake
+from tutelage_services.http.gate import Gate, RouteError
+from tutelage_services.http.inference import inference_routes
+from tutelage_services.http.keys import Keys
+from tutelage_services.http.routes import model_routes, operator_routes
+from tutelage_services.http.schema import document
+from tutelage_services.service import Service
+from tutelage_services.settings import Capacity
+
+
+def create_app(service: Service, keys: Keys, access_log: bool = False) -> FastAPI:
+    app = FastAPI(
+        title="Tutelage",
+        version="1",
+        description="A text classifier behind a batcher. Bodies are JSON or msgpack, "
+        "by `Content-Type` and `Accept`. Every reply carries an `X-Request-Id`.",
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    intake = Intake(service)
+    for router in (
+        model_routes(service, intake),
+        operator_routes(service),
+        inference_routes(service, intake),
+    ):
+        app.include_router(router)
+    app.add_exception_handler(HTTPException, _leave_to_the_gate)
+    app.add_middleware(Gate, keys=keys, metrics=service.metrics, access_log=access_log)
+    app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
+    return app
+
+
+async def _leave_to_the_gate(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    raise RouteError(error)
+
+
+if __name__ == "__main__":
+    print(json.dumps(create_app(Service(Capacity()), Keys()).openapi(), indent=1))

@@ -1,0 +1,118 @@
+"""Request and reply bodies: limits, media types, and noticing that a caller has hung up."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from tutelage_core.errors import MediaTypeError, OverloadedError, TooLargeError
+from tutelage_proto import codec
+from tutelage_services.service import Service
+
+T = TypeVar("T")
+
+_MSGPACK_NAMES = (codec.MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
+_SMALL_BODY = 64 * 1024
+_FULL_BODIES = 8
+
+
+class Intake:
+    """Reads bodies within the limit for one, and within a limit for all that are held at once."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._limit = service.capacity.max_body_bytes
+        self._held = 0
+
+    @asynccontextmanager
+    async def accept(self, request: Request) -> AsyncIterator[bytes]:
+        """Yield the body. A drain waits for the block to end."""
+        if int(request.headers.get("content-length", 0)) > self._limit:
+            raise self.too_large()
+        self._service.check_room(request.state.caller)
+        self._service.active += 1
+        parts, size = [], 0
+        try:
+            async for part in request.stream():
+                parts.append(part)
+                size += len(part)
+                self._held += len(part)
+                if size > self._limit:
+                    raise self.too_large()
+                if size > _SMALL_BODY and self._held > _FULL_BODIES * self._limit:
+                    raise OverloadedError("Too many large requests. Try again after the time in Retry-After.")
+            parts = [b"".join(parts)]
+            yield parts[0]
+        finally:
+            self._held -= size
+            self._service.active -= 1
+
+    def decode(self, body: bytes, media_type: str) -> Any:
+        # Token ids, their types and their mask have a list each for every row.
+        return codec.decode(body, media_type, max_containers=3 * self._service.capacity.max_rows + 64)
+
+    def too_large(self) -> TooLargeError:
+        return TooLargeError(f"The body is larger than the limit of {self._limit:,} bytes. Send it in parts.")
+
+
+def request_type(request: Request) -> str:
+    name = _bare(request.headers.get("content-type") or codec.JSON)
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise MediaTypeError("Compressed bodies are not accepted here. Send it with no Content-Encoding.")
+    if name in _MSGPACK_NAMES:
+        return codec.MSGPACK
+    if name != codec.JSON:
+        raise MediaTypeError(f"Set Content-Type to {codec.JSON} or {codec.MSGPACK}.")
+    return codec.JSON
+
+
+def reply_type(request: Request) -> str:
+    """What Accept prefers; where it names neither of ours, the type of the request."""
+    best, best_weight = None, 0.0
+    for offer in request.headers.get("accept", "").split(","):
+        name = _bare(offer)
+        if name == codec.JSON or name in _MSGPACK_NAMES:
+            try:
+                weight = float(offer.partition("q=")[2] or 1)
+            except ValueError:
+                weight = 1
+            if weight > best_weight:
+                best, best_weight = name, weight
+    name = best or _bare(request.headers.get("content-type", ""))
+    return codec.MSGPACK if name in _MSGPACK_NAMES else codec.JSON
+
+
+def reply(request: Request, message: object, status: int = 200) -> Response:
+    media_type = reply_type(request)
+    return Response(codec.encode(message, media_type), status, media_type=media_type)
+
+
+async def unless_hung_up(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Await `work`, cancelling it if the caller goes away. The body must have been read."""
+    task = asyncio.current_task()
+    assert task is not None
+    hung_up = False
+
+    async def watch() -> None:
+        nonlocal hung_up
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        hung_up = True
+        task.cancel()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if hung_up and not task.uncancel():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        watcher.cancel()
+
+
+def _bare(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()

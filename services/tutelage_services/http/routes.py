@@ -1,0 +1,117 @@
+"""Tutelage's own routes."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+
+from tutelage_core.errors import UsageError
+from tutelage_proto import codec
+from tutelage_proto.messages import (
+    ClassifyReply,
+    ClassifyRequest,
+    Health,
+    Info,
+    LogitsReply,
+    LogitsRequest,
+    SeenRows,
+    Vocabulary,
+)
+from tutelage_services.batching.queries import IdQuery, TextQuery
+from tutelage_services.http.bodies import Intake, reply, request_type, unless_hung_up
+from tutelage_services.service import Service
+
+_DIGEST_BYTES = 8
+
+
+def to_query(asked: LogitsRequest) -> TextQuery | IdQuery:
+    if asked.input_ids is not None:
+        return IdQuery(asked.input_ids, asked.token_type_ids, asked.features)
+    return TextQuery(asked.texts or [], asked.text_pairs, asked.max_length, asked.features)
+
+
+def model_routes(service: Service, intake: Intake) -> APIRouter:
+    router = APIRouter(tags=["Model"])
+
+    def parse(kind: type[codec.Message], body: bytes, media_type: str) -> codec.Message:
+        fields = intake.decode(body, media_type)
+        for name in kind.model_fields if isinstance(fields, dict) else ():
+            value = fields.get(name)
+            if isinstance(value, list):
+                service.check_rows(len(value))
+            elif isinstance(value, dict) and name.endswith("_ids") and media_type == codec.MSGPACK:
+                ids = codec.tensor(value)
+                if ids.ndim != 2:
+                    raise UsageError(f"{name} must have the shape [rows, tokens].")
+                service.check_rows(len(ids))
+                fields[name] = ids.tolist()
+        return codec.validate(kind, fields)
+
+    @router.post("/v1/logits", response_model=LogitsReply)
+    async def logits(request: Request) -> Response:
+        """Raw logits for texts or token ids, and on request the pooled hidden vectors."""
+        media_type = request_type(request)
+        async with intake.accept(request) as body:
+            query = to_query(parse(LogitsRequest, body, media_type))
+            labeled = await unless_hung_up(request, service.label(request.state.caller, query))
+        message = {
+            "logits": labeled.logits,
+            "labels": service.description.task.labels,
+            "fingerprint": service.description.fingerprint,
+            "token_counts": labeled.token_counts.tolist(),
+            "truncated": labeled.truncated.tolist(),
+        }
+        return reply(request, message | {"features": labeled.features} if query.features else message)
+
+    @router.post("/v1/classify", response_model=ClassifyReply)
+    async def classify(request: Request) -> Response:
+        """One prediction a row, in the form of the model's task."""
+        media_type = request_type(request)
+        async with intake.accept(request) as body:
+            asked = parse(ClassifyRequest, body, media_type)
+            work = service.classify(
+                request.state.caller, TextQuery(asked.texts, asked.text_pairs), asked.top_k
+            )
+            return reply(request, {"predictions": await unless_hung_up(request, work)})
+
+    @router.get("/v1/info", response_model=Info)
+    async def info(request: Request) -> Response:
+        """The model's labels, task and fingerprint, what it runs on, and the server's limits."""
+        return reply(request, service.info().model_dump())
+
+    @router.get("/v1/vocabulary", response_model=Vocabulary)
+    async def vocabulary(request: Request) -> Response:
+        """The model's whole words."""
+        return reply(request, {"words": await asyncio.to_thread(service.batcher.engine.vocabulary)})
+
+    @router.get("/v1/seen-rows", response_model=SeenRows)
+    async def seen_rows(request: Request) -> Response:
+        """Digests of the rows that trained the model, so that a trainer can tell if its dev rows did."""
+        digests = service.description.seen_rows or b""
+        return reply(request, {"digests": digests.hex(" ", _DIGEST_BYTES).split()})
+
+    return router
+
+
+def operator_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["Operating"])
+
+    @router.get("/health/live", response_model=Health)
+    async def live(request: Request) -> Response:
+        """Fails only when a restart would help: the engine hangs, or fails on every row."""
+        service.check_live()
+        return reply(request, Health().model_dump())
+
+    @router.get("/health/ready", response_model=Health)
+    async def ready(request: Request) -> Response:
+        """Fails while the model loads, while the server drains, and when liveness does."""
+        service.check_ready()
+        return reply(request, Health().model_dump())
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """Prometheus metrics."""
+        return Response(generate_latest(service.metrics.registry), media_type="text/plain; version=0.0.4")
+
+    return router

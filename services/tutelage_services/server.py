@@ -1,0 +1,120 @@
+"""The serving process: listen at once, load in the background, and finish accepted work on a signal."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import uvicorn
+
+from tutelage_core.errors import UsageError
+from tutelage_proto.replica import is_loopback
+from tutelage_services.engines.base import Engine
+from tutelage_services.http.app import create_app
+from tutelage_services.http.keys import Keys
+from tutelage_services.listener import url_of
+from tutelage_services.service import Service
+from tutelage_services.settings import ServerOptions
+
+log = logging.getLogger("tutelage")
+
+# Longer than clients and load balancers keep an idle connection, so that they close it first.
+KEEP_ALIVE_SECONDS = 75
+
+
+class Server(uvicorn.Server):
+    def __init__(self, load: Callable[[], Engine], options: ServerOptions, listener: socket.socket) -> None:
+        self._load, self._options, self._listener = load, options, listener
+        self.url = url_of(listener, options)
+        self.service = Service(options.capacity)
+        self.ready = threading.Event()
+        self._starting: asyncio.Task[None] | None = None
+        keys = Keys(options.api_key, options.keys_file)
+        if not keys and not is_loopback(listener.getsockname()[0]):
+            log.warning(
+                "Listening on %s with no key, so anyone who can reach it can use it. Set TUTELAGE_API_KEY.",
+                options.host,
+            )
+        if options.tls_key and not options.tls_cert:
+            raise UsageError("--tls-key needs --tls-cert.")
+        config = uvicorn.Config(
+            create_app(self.service, keys, options.access_log),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=5,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise UsageError(
+                f"Could not load the TLS certificate and key: {error.strerror}. "
+                "--tls-cert and --tls-key must name a matching pair of PEM files."
+            ) from error
+        super().__init__(config)
+
+    def serve_until_stopped(self) -> None:
+        """Raises what kept the model from loading."""
+        if threading.current_thread() is threading.main_thread():
+            # uvicorn raises the signal again after the drain; a clean stop should exit 0.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: setattr(self, "should_exit", True))
+            # The engine's thread needs the interpreter between batches, and would wait 5 ms for it.
+            sys.setswitchinterval(0.001)
+        self.run([self._listener])
+        if self._starting and not self._starting.cancelled():
+            self._starting.result()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._starting = asyncio.create_task(self._start())
+
+    async def _start(self) -> None:
+        loaded: Future[Engine] = Future()
+        loaded.set_running_or_notify_cancel()
+
+        def load() -> None:
+            try:
+                loaded.set_result(self._load())
+            except Exception as error:
+                loaded.set_exception(error)
+
+        # A daemon, so that a signal need not wait for a download or an export.
+        threading.Thread(target=load, name="tutelage-loader", daemon=True).start()
+        try:
+            await self.service.start(await asyncio.wrap_future(loaded), self._options.fallback)
+        except Exception:
+            self.should_exit = True
+            raise
+        if threading.current_thread() is threading.main_thread():
+            # Otherwise the rows passing through make the collector walk every imported module, often.
+            gc.freeze()
+            gc.set_threshold(50_000)
+        model = self.service.description
+        log.info("Ready at %s (%s, %s, %s).", self.url, model.backend, model.device, model.precision)
+        self.ready.set()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Keep listening through the drain, so that probes and new callers get a clear answer."""
+        self.service.draining = True
+        if self._starting and not self._starting.done():
+            self._starting.cancel()
+        if self.service.active:
+            log.info("Finishing %d accepted requests before stopping.", self.service.active)
+        deadline = time.monotonic() + self._options.drain_seconds
+        while self.service.active and not self.force_exit and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        await self.service.close()
+        await super().shutdown(sockets)

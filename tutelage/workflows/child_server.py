@@ -1,0 +1,66 @@
+"""The process behind `--teacher MODEL`.
+
+It reads one line of settings from stdin, and answers on stdout with one line: its URL once it is ready,
+or the error. It exits when stdin closes, which the system sees to however the parent ends.
+"""
+
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from functools import partial
+from typing import Any
+
+from tutelage.extras import explain_missing_extra
+from tutelage_core.errors import TutelageError
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal's Ctrl-C is the parent's to handle
+    settings = json.loads(sys.stdin.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # Libraries may print; only our line must reach the parent.
+    parent = os.dup(1)
+    os.dup2(2, 1)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("tutelage").setLevel(settings["log_level"])
+    try:
+        with explain_missing_extra("cpu"):
+            _serve(settings, parent)
+    except TutelageError as error:
+        _tell(parent, error=str(error), exit_code=error.exit_code)
+
+
+def _serve(settings: dict[str, Any], parent: int) -> None:
+    from tutelage_services.engines.loading import load_engine
+
+    from tutelage_services.engines.base import EngineOptions
+    from tutelage_services.listener import listen
+    from tutelage_services.server import Server
+    from tutelage_services.settings import ServerOptions
+
+    options = ServerOptions(port=0, api_key=settings["api_key"])
+    load = partial(load_engine, settings["model"], EngineOptions(**settings["engine"]))
+    server = Server(load, options, listen(options))
+
+    def announce() -> None:
+        server.ready.wait()
+        _tell(parent, url=server.url)
+
+    threading.Thread(target=announce, daemon=True).start()
+    server.serve_until_stopped()
+
+
+def _tell(parent: int, **message: object) -> None:
+    os.write(parent, json.dumps(message).encode() + b"\n")
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
