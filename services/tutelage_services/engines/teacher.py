@@ -1,0 +1,123 @@
+"""The engine of a transformer: a prepared model's tokenizer, joined to the first variant that passes."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from tutelage_core.errors import EngineError, ModelError, UsageError
+from tutelage_core.runtime import usable_cores
+from tutelage_services.engines.base import Description, Encoded, EngineOptions, Outputs
+from tutelage_services.engines.devices import gpu_memory
+from tutelage_services.engines.runners import splitting
+from tutelage_services.engines.tokenizing import RowEncoder
+from tutelage_services.engines.variants import Variant, candidates
+from tutelage_services.preparation.parity import Verdict
+from tutelage_services.preparation.prepared import PreparedModel
+
+log = logging.getLogger("tutelage")
+
+_GROUPINGS = {
+    "any": "",
+    "equal_length": " It batches equally long rows only.",
+    "alone": " It runs row by row.",
+}
+
+
+class TeacherEngine:
+    def __init__(self, model: str, options: EngineOptions) -> None:
+        variants = candidates(options)
+        threads = options.threads or usable_cores()
+        # Kept, since it holds the lease that stops `cache prune`.
+        self._prepared = prepared = PreparedModel(model, options.revision, threads)
+        facts = prepared.facts
+        task = facts.task(options.task)
+        max_length = facts.default_length if options.max_length is None else options.max_length
+        if max_length > facts.tokens.longest:
+            max_length = facts.tokens.longest
+            log.warning("%s takes at most %d tokens, so texts are cut there.", model, max_length)
+        self._encoder = RowEncoder(prepared.tokenizer_json(), facts.tokens, max_length)
+        variant, verdict = _first_to_pass(prepared, variants)
+        self._runner = splitting(prepared.runner(variant, verdict.grouping))
+        self.description = Description(
+            task=task,
+            fingerprint=hashlib.sha256(
+                f"{facts.digest} {max_length} {variant.precision}".encode()
+            ).hexdigest()[:32],
+            device=variant.device,
+            backend=variant.backend,
+            precision=variant.precision,
+            revision=prepared.revision,
+            unk_token=facts.unk_token,
+            max_length=max_length,
+            token_budget=options.token_budget or token_budget(variant.device, threads),
+            feature_width=facts.feature_width,
+            size_bytes=facts.size_bytes,
+            seen_rows=prepared.seen_rows(),
+        )
+        self._warm_up()
+
+    def encode(
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_length: int | None = None
+    ) -> list[Encoded]:
+        return self._encoder.encode(texts, pairs, max_length)
+
+    def encode_ids(
+        self, input_ids: Sequence[Sequence[int]], token_type_ids: Sequence[Sequence[int]] | None = None
+    ) -> list[Encoded]:
+        return self._encoder.encode_ids(input_ids, token_type_ids)
+
+    def run(self, rows: Sequence[Encoded], features: bool = False) -> Outputs:
+        width = self.description.feature_width
+        if features and width is None:
+            raise UsageError("This model gives no pooled features; ask for logits only.")
+        if rows:
+            logits, vectors = self._runner(rows)
+        else:
+            logits, vectors = np.zeros(0, np.float32), np.zeros((0, width or 0), np.float32)
+        outputs = Outputs(
+            logits.reshape(len(rows), len(self.description.task.labels)), vectors if features else None
+        )
+        if not all(np.isfinite(values).all() for values in outputs if values is not None):
+            advice = "" if self.description.precision == "fp32" else " Serve it with --precision fp32."
+            raise EngineError(f"The model gave values that are not finite.{advice}")
+        return outputs
+
+    def vocabulary(self) -> list[str]:
+        return self._encoder.vocabulary
+
+    def _warm_up(self) -> None:
+        """A GPU loads kernels and claims memory on first use, which should not fall on a caller."""
+        self.run(self.encode(["a"]))
+        if self.description.device == "cuda":
+            for words in (self.description.max_length, 128, 32, 8):
+                [row] = self.encode(["a " * words])
+                self.run([row] * max(self.description.token_budget // len(row.ids), 1))
+
+
+def token_budget(device: str, threads: int) -> int:
+    """Enough to keep the device busy, and no more: a one-row caller waits for whole batches."""
+    if device == "cpu":
+        return 512 * threads
+    gibibytes = (gpu_memory() or 0) >> 30
+    return min(max(512 * gibibytes, 4096), 32768)
+
+
+def _first_to_pass(prepared: PreparedModel, variants: list[Variant]) -> tuple[Variant, Verdict]:
+    name, failures = prepared.facts.name, []
+    for variant in variants:
+        if variant.backend == "torch" and prepared.facts.is_onnx:
+            failures.append(f"{variant}: an ONNX file runs only with --backend onnx")
+            continue
+        verdict = prepared.verdict(variant)
+        if verdict.passed:
+            note = _GROUPINGS[verdict.grouping]
+            log.info("Using %s, which passed the parity check: %s.%s", variant, verdict.detail, note)
+            return variant, verdict
+        log.info("Not using %s: %s.", variant, verdict.detail)
+        failures.append(f"{variant}: {verdict.detail}")
+    raise ModelError(
+        f"{name} fails the parity check as asked for. {'. '.join(failures)}. "
+        "Leave --precision and --backend on auto, or try --precision fp32."
+    )

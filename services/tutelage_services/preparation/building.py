@@ -1,0 +1,75 @@
+"""Builds one variant of a model in a folder, and puts it to the parity check."""
+
+import logging
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from tutelage_services.engines.runners import Grouping, Runner
+from tutelage_services.engines.variants import Variant
+from tutelage_services.preparation import graph, parity, whole_graph
+from tutelage_services.preparation.encoder_graph import encoder_graph
+from tutelage_services.preparation.families import Encoder, read_encoder
+from tutelage_services.preparation.original import Original
+from tutelage_services.preparation.parity import Verdict
+from tutelage_services.preparation.whole_graph import NoGraphError
+
+log = logging.getLogger("tutelage")
+
+
+class Builder:
+    def __init__(self, original: Original) -> None:
+        self.original = original
+
+    def build(self, variant: Variant, path: Path, open_runner: Callable[[Grouping], Runner]) -> Verdict:
+        """Write the variant's graph, if it has one, at `path`, where `open_runner` looks for it."""
+        if variant.backend == "torch":
+            return self._check(variant, open_runner, ("any", "equal_length"))
+        if self._encoder is not None:
+            on_gpu = variant.device == "cuda"
+            graph.save(
+                encoder_graph(self._encoder, precision=variant.precision, padded_attention=on_gpu), path
+            )
+            return self._check(variant, open_runner, ("any",))
+        if isinstance(self._whole, NoGraphError):
+            return Verdict(False, str(self._whole))
+        try:
+            graph.save(whole_graph.with_precision(self._whole, variant.precision), path)
+        except NoGraphError as error:
+            return Verdict(False, str(error))
+        # Padding changes the order of sums, which int8 can magnify on texts that the check has not seen.
+        groupings: tuple[Grouping, ...] = ("any", "equal_length", "alone")
+        return self._check(variant, open_runner, groupings[1:2] if variant.precision == "int8" else groupings)
+
+    def _check(
+        self, variant: Variant, open_runner: Callable[[Grouping], Runner], groupings: tuple[Grouping, ...]
+    ) -> Verdict:
+        """Some models hear padding, or their batch mates. They are served in the first grouping that passes."""
+        rows, answers = self.original.rows, self.original.answers
+        for grouping in groupings:
+            verdict = parity.check(open_runner(grouping), rows, answers, variant.precision, grouping)
+            if verdict.passed:
+                break
+        return verdict
+
+    @cached_property
+    def _encoder(self) -> Encoder | None:
+        classifier = self.original.classifier
+        return None if classifier is None else read_encoder(classifier.model)
+
+    @cached_property
+    def _whole(self) -> onnx.ModelProto | NoGraphError:
+        """A failure is kept too, so that each precision does not try the slow export again."""
+        classifier = self.original.classifier
+        if classifier is None:
+            return onnx.load(self.original.source.weights[0].resolve())
+        log.info(
+            "There is no tuned graph for this %s model; exporting it whole.",
+            classifier.model.config.model_type,
+        )
+        try:
+            return whole_graph.export(classifier, has_features=self.original.answers.features is not None)
+        except NoGraphError as error:
+            return error

@@ -1,0 +1,156 @@
+"""Writes the tuned ONNX graph of a BERT-like classifier straight from its weights.
+
+The tokens of all rows lie end to end, [tokens, width], so that dense layers compute no padding.
+`engines.feeds.packed` makes the inputs. The last layer is computed for each row's first token only.
+"""
+
+import numpy as np
+import onnx
+
+from tutelage_core.tasks import Floats
+from tutelage_services.preparation import int8
+from tutelage_services.preparation.families import Affine, Encoder, Layer
+from tutelage_services.preparation.graph import Graph, ints
+
+
+def encoder_graph(encoder: Encoder, *, precision: str, padded_attention: bool) -> onnx.ModelProto:
+    """`padded_attention` suits a GPU: one large kernel a layer, in place of one for each row length."""
+    return _Writer(encoder, precision, padded_attention).write()
+
+
+class _Writer:
+    def __init__(self, encoder: Encoder, precision: str, padded_attention: bool) -> None:
+        self.encoder = encoder
+        self.int8 = precision == "int8"
+        self.dtype: type[np.floating] = np.float16 if precision == "fp16" else np.float32
+        self.width = encoder.words.shape[1]
+        self.graph = graph = Graph()
+        self.slots = graph.input("slots", np.int64, ["rows", "longest"])
+        self.filled = graph.input("filled", np.bool_, ["rows", "longest"])
+        self.groups = None if padded_attention else graph.input("groups", np.int64, ["lengths", 3])
+
+    def write(self) -> onnx.ModelProto:
+        encoder, graph = self.encoder, self.graph
+        tokens = self._embed()
+        for layer in encoder.layers[:-1]:
+            tokens = self._finish_layer(layer, tokens, self._attend(layer, tokens), self.int8)
+        # From here on there is one token a row, too little work for int8 to be worth its error.
+        last = encoder.layers[-1]
+        rows = graph.op("Gather", tokens, self.slots)
+        first = graph.op("Gather", rows, np.int64(0), axis=1)
+        first = self._finish_layer(last, first, self._attend_from_first(last, first, rows), quantize=False)
+        features = graph.op(encoder.pooler_activation, self._dense(first, encoder.pooler))
+        logits = self._dense(features, encoder.classifier)
+        graph.output(
+            "logits", graph.cast(logits, np.float32), np.float32, ["rows", len(encoder.classifier.bias)]
+        )
+        graph.output("features", graph.cast(features, np.float32), np.float32, ["rows", self.width])
+        return graph.model()
+
+    def _embed(self) -> str:
+        encoder, graph = self.encoder, self.graph
+
+        def look_up(table: Floats, name: str) -> str:
+            return graph.op("Gather", self._weight(table), graph.input(name, np.int64, ["tokens"]))
+
+        words = look_up(encoder.words, "input_ids")
+        if encoder.token_types is not None:
+            words = graph.op("Add", words, look_up(encoder.token_types, "token_type_ids"))
+        return self._add_and_norm(words, look_up(encoder.positions, "position_ids"), encoder.embedding_norm)
+
+    def _attend(self, layer: Layer, tokens: str) -> str:
+        parts = (layer.query, layer.key, layer.value)
+        projected = self._products(tokens, [part.weight for part in parts], self.int8)
+        bias = self._weight(np.concatenate([part.bias for part in parts]))
+        if self.groups is None:
+            return self._attend_padded(projected, bias)
+        return self._attend_by_length(projected, bias, self.groups)
+
+    def _attend_padded(self, projected: list[str], bias: Floats) -> str:
+        graph = self.graph
+        lengths = graph.op("ReduceSum", graph.cast(self.filled, np.int32), ints(1), keepdims=0)
+        rows = [graph.op("Gather", part, self.slots) for part in projected]
+        context = graph.op("MultiHeadAttention", *rows, bias, lengths, num_heads=self.encoder.heads)
+        places = graph.input("places", np.int64, ["tokens"])
+        return graph.op("Gather", graph.op("Reshape", context, ints(-1, self.width)), places)
+
+    def _attend_by_length(self, projected: list[str], bias: Floats, groups: str) -> str:
+        """Loop over the runs of equally long rows.
+
+        With no padding, a row's sums come in the same order in every batch. Int8 needs that: it can
+        round a difference in the last bit up to one that shows in the logits.
+        """
+        graph, body = self.graph, Graph(self.graph)
+        index, again = (
+            body.input(body.name("index"), np.int64, []),
+            body.input(body.name("again"), np.bool_, []),
+        )
+        done = body.sequence_input(self.dtype)
+        start, end, length = body.op_of_many("Split", 3, body.op("Gather", groups, index), num_outputs=3)
+        shape = body.op("Concat", ints(-1), length, ints(self.width), axis=0)
+        rows = [body.op("Reshape", body.op("Slice", part, start, end, ints(0)), shape) for part in projected]
+        context = body.op("MultiHeadAttention", *rows, bias, num_heads=self.encoder.heads)
+        body.output(body.name("again"), again, np.bool_, [])
+        body.sequence_output(
+            body.op("SequenceInsert", done, body.op("Reshape", context, ints(-1, self.width))), self.dtype
+        )
+        count = graph.op("Gather", graph.op("Shape", groups), np.int64(0))
+        contexts = graph.op("Loop", count, np.True_, graph.empty_sequence(self.dtype), body=body.body())
+        return graph.op("ConcatFromSequence", contexts, axis=0)
+
+    def _attend_from_first(self, layer: Layer, first: str, rows: str) -> str:
+        """Attention of one query a row, which needs no token's key or value.
+
+        The key weights go onto the query, and the value weights onto the weighted sum of the tokens.
+        The key bias adds the same to every score, and the softmax takes it off again.
+        """
+        graph, heads = self.graph, self.encoder.heads
+        size = self.width // heads
+
+        def per_head(vectors: str, weights: Floats) -> str:
+            product = graph.op(
+                "MatMul", graph.op("Transpose", vectors, perm=[1, 0, 2]), self._weight(weights)
+            )
+            return graph.op("Transpose", product, perm=[1, 0, 2])
+
+        query = graph.op("Reshape", self._dense(first, layer.query), ints(-1, heads, size))
+        probes = per_head(query, layer.key.weight.T.reshape(heads, size, self.width) / np.float32(size**0.5))
+        scores = graph.op("MatMul", probes, graph.op("Transpose", rows, perm=[0, 2, 1]))
+        scores = graph.op("Where", graph.op("Unsqueeze", self.filled, ints(1)), scores, self.dtype(-np.inf))
+        mixed = graph.op("MatMul", graph.op("Softmax", scores, axis=-1), rows)
+        context = per_head(mixed, layer.value.weight.reshape(self.width, heads, size).transpose(1, 0, 2))
+        return graph.op(
+            "Add", graph.op("Reshape", context, ints(-1, self.width)), self._weight(layer.value.bias)
+        )
+
+    def _finish_layer(self, layer: Layer, tokens: str, context: str, quantize: bool) -> str:
+        [attended] = self._products(context, [layer.attention_output.weight], quantize)
+        tokens = self._add_and_norm(attended, tokens, layer.attention_norm, layer.attention_output.bias)
+        [expanded] = self._products(tokens, [layer.expand.weight], quantize)
+        active = self._activate(expanded, self._weight(layer.expand.bias))
+        [contracted] = self._products(active, [layer.contract.weight], quantize, int8.MOSTLY_POSITIVE)
+        return self._add_and_norm(contracted, tokens, layer.output_norm, layer.contract.bias)
+
+    def _activate(self, tokens: str, bias: Floats) -> str:
+        if self.encoder.activation == "Relu":
+            return self.graph.op("Relu", self.graph.op("Add", tokens, bias))
+        return self.graph.op(self.encoder.activation, tokens, bias)
+
+    def _products(
+        self, tokens: str, weights: list[Floats], quantize: bool, zero: int = int8.SIGNED
+    ) -> list[str]:
+        """Biases are left to the next operator, which adds them in its own pass over the tokens."""
+        if not quantize:
+            return [self.graph.op("MatMul", tokens, self._weight(weight)) for weight in weights]
+        quantized = int8.quantize_tokens(self.graph, tokens, zero)
+        return [int8.multiply(self.graph, quantized, weight) for weight in weights]
+
+    def _dense(self, tokens: str, dense: Affine) -> str:
+        return self.graph.op("Gemm", tokens, self._weight(dense.weight), self._weight(dense.bias))
+
+    def _add_and_norm(self, tokens: str, skip: str, norm: Affine, bias: Floats | None = None) -> str:
+        weights = [self._weight(each) for each in (*norm, bias) if each is not None]
+        return self.graph.op("SkipLayerNormalization", tokens, skip, *weights, epsilon=self.encoder.epsilon)
+
+    def _weight(self, values: Floats) -> Floats:
+        return np.ascontiguousarray(values, self.dtype)

@@ -1,0 +1,141 @@
+"""Loads a model as its author saved it, and takes from it the answers that every engine is held to."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from tutelage_core.errors import EngineError, ModelError
+from tutelage_services.engines.base import Encoded, Outputs
+from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
+from tutelage_services.engines.runners import Runner, grouped
+from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
+from tutelage_services.engines.torch_runner import Classifier, TorchRunner
+from tutelage_services.preparation import probe
+from tutelage_services.preparation.facts import Facts, read_facts, read_token_rules
+from tutelage_services.preparation.sources import Source
+
+_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
+_NO_HEAD = "Train one on your labels with: tutelage finetune BASE --train FILE --out DIR"
+
+
+@dataclass(frozen=True)
+class Original:
+    source: Source
+    facts: Facts
+    tokenizer_json: str
+    classifier: Classifier | None  # None when the original is an ONNX file
+    rows: list[Encoded]
+    answers: Outputs
+
+
+def load_original(source: Source, threads: int) -> Original:
+    tokenizer = _load_tokenizer(source)
+    classifier = None
+    runner: Runner
+    if source.is_onnx:
+        with _reading(source):
+            session = open_session(source.weights[0], "cpu", threads)
+        inputs = {each.name for each in session.get_inputs()}
+        if not {"input_ids"} <= inputs <= _INPUTS:
+            raise ModelError(
+                f"The graph of {source.name} takes {', '.join(sorted(inputs))}. Export it with input_ids, "
+                "and attention_mask and token_type_ids if it needs them."
+            )
+        rules = read_token_rules(source, tokenizer, reads_types="token_type_ids" in inputs)
+        runner = grouped(OnnxRunner(session, rules.pad_id), "alone")
+    else:
+        model = load_model(source, threads)
+        reads_types = "token_type_ids" in inspect.signature(model.forward).parameters
+        rules = read_token_rules(source, tokenizer, reads_types=reads_types)
+        classifier = Classifier(model, rules)
+        runner = grouped(TorchRunner(classifier, rules, "cpu", "fp32"), "equal_length")
+    tokenizer_json = tokenizer.backend_tokenizer.to_str()
+    rows = _probe_rows(source, tokenizer, RowEncoder(tokenizer_json, rules, rules.longest), rules)
+    answers = _answer(source, runner, rows)
+    width = None if answers.features is None else answers.features.shape[1]
+    facts = read_facts(source, tokenizer, rules, outputs=answers.logits.shape[1], feature_width=width)
+    return Original(source, facts, tokenizer_json, classifier, rows, answers)
+
+
+def load_model(source: Source, threads: int) -> Any:
+    torch.set_num_threads(threads)
+    with _reading(source):
+        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+            source.folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise ModelError(
+            f"{source.name} has no trained classifier head (it lacks {', '.join(missing[:4])}), "
+            f"so its logits would be random. {_NO_HEAD}"
+        )
+    return model.eval().requires_grad_(False)
+
+
+def _load_tokenizer(source: Source) -> Any:
+    with _reading(source):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise ModelError(
+            f"The tokenizer of {source.name} ({type(tokenizer).__name__}) exists only in Python. "
+            "Choose a model that has a tokenizer.json."
+        )
+    tokenizer.truncation_side = "right"  # students read a text's start too
+    return tokenizer
+
+
+def _probe_rows(source: Source, tokenizer: Any, encoder: RowEncoder, rules: TokenRules) -> list[Encoded]:
+    length = min(rules.longest, probe.LONG_TOKENS)
+    texts = [*probe.TEXTS, probe.LONG_TEXT]
+    firsts, seconds = map(list, zip(*probe.PAIRS, strict=True))
+    rows = encoder.encode(texts, None, length) + encoder.encode(firsts, seconds, length)
+    theirs = [
+        ids
+        for batch in ([texts], [firsts, seconds])
+        for ids in tokenizer(*batch, truncation=True, max_length=length)["input_ids"]
+    ]
+    if any(ids and ids != row.ids for ids, row in zip(theirs, rows, strict=True)):
+        raise ModelError(
+            f"The tokenizer of {source.name} gives other tokens outside transformers, so it cannot be served."
+        )
+    return rows
+
+
+def _answer(source: Source, runner: Runner, rows: list[Encoded]) -> Outputs:
+    try:
+        if runner(rows[:1]).logits.ndim > 2:
+            raise ModelError(
+                f"{source.name} gives a vector for each token, so it has no classifier head. {_NO_HEAD}"
+            )
+        logits, features = runner(rows)
+    except EngineError as error:
+        raise ModelError(f"{source.name} must run on texts of any length, and does not. {error}") from error
+    if not np.isfinite(logits).all():
+        raise ModelError(f"{source.name} gives logits that are not finite. Its training may have diverged.")
+    return Outputs(logits.reshape(len(rows), -1), features)
+
+
+@contextmanager
+def _reading(source: Source) -> Iterator[None]:
+    """Keeps transformers' bars and reports out of the log; our own errors say what matters in them."""
+    chatter = transformers.utils.logging
+    level, bars = chatter.get_verbosity(), chatter.is_progress_bar_enabled()
+    chatter.set_verbosity_error()
+    chatter.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # each file format's library has errors of its own
+        reason = str(error).strip().partition("\n")[0][:400]
+        raise ModelError(
+            f"{source.name} cannot be loaded as a text classifier: {reason} "
+            "If a file is damaged, save or download the model again."
+        ) from error
+    finally:
+        chatter.set_verbosity(level)
+        if bars:
+            chatter.enable_progress_bar()

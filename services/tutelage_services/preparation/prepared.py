@@ -1,0 +1,194 @@
+"""The cache of prepared models: one folder for each model's content, under `cache_dir()/models`.
+
+    <digest>-v1/
+        model.json, tokenizer.json, seen_rows.bin    what every variant shares; model.json is written last
+        hub-<hash>.json                              the commit that a Hub id resolved to
+        onnx-cpu-int8/                               a variant: verdict.json, and its graph if it passed
+
+Each piece appears atomically, under the folder's lock, so starts may race or be killed. Whatever is
+there is read with no lock, no network and no torch.
+"""
+
+import gc
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from tutelage_core.errors import FormatError, ModelError, StorageError
+from tutelage_core.leases import Lease
+from tutelage_core.storage import atomic, cache_dir, check_format, sweep
+from tutelage_services.engines.onnx_runner import CudaError, OnnxRunner, open_session
+from tutelage_services.engines.runners import Grouping, Runner, grouped
+from tutelage_services.engines.tokenizing import TokenRules
+from tutelage_services.engines.variants import Variant
+from tutelage_services.preparation import sources
+from tutelage_services.preparation.facts import Facts
+from tutelage_services.preparation.parity import Verdict
+from tutelage_services.preparation.sources import SEEN_ROWS, Source
+
+if TYPE_CHECKING:
+    from tutelage_services.preparation.building import Builder
+
+log = logging.getLogger("tutelage")
+
+# Raise it whenever a graph's inputs or arithmetic change: models are then prepared again.
+FORMAT_VERSION = 1
+_GRAPH = "model.onnx"
+
+
+class PreparedModel:
+    def __init__(self, name: str, revision: str | None, threads: int) -> None:
+        self._name, self.revision, self._threads = name, revision, threads
+        models = cache_dir() / "models"
+        on_hub = not Path(name).expanduser().exists()
+        if revision is not None and not on_hub:
+            raise ModelError(f"--revision is for a Hub id, and {name} is on disk. Leave it out.")
+        pin = f"hub-{hashlib.sha256(json.dumps([name, revision]).encode()).hexdigest()[:16]}.json"
+        pinned = min(models.glob(f"*-v{FORMAT_VERSION}/{pin}"), default=None) if on_hub else None
+        self.folder = pinned.parent if pinned else models / f"{self._source.digest[:24]}-v{FORMAT_VERSION}"
+        self._lease = Lease(self.folder)
+        self.revision = _read(pinned)["revision"] if pinned else self._source.revision
+        self._describe_once()
+        if on_hub and not pinned:
+            with self._locked():
+                _write(self.folder / pin, {"name": name, "revision": self.revision})
+        facts = _read(self.folder / "model.json") | {"name": name}
+        self.facts = Facts(**facts | {"tokens": TokenRules(**facts["tokens"])})
+        with suppress(OSError):  # marks it as used for `cache prune`; a read-only cache still serves
+            os.utime(self.folder)
+
+    def tokenizer_json(self) -> str:
+        return (self.folder / "tokenizer.json").read_text("utf-8")
+
+    def seen_rows(self) -> bytes | None:
+        path = self.folder / SEEN_ROWS
+        return path.read_bytes() if path.exists() else None
+
+    def verdict(self, variant: Variant) -> Verdict:
+        """Whether the variant passes the parity check; it is built and checked the first time."""
+        folder = self.folder / "-".join(variant)
+        if not folder.exists():
+            with self._locked():
+                if not folder.exists():
+                    self._build(variant, folder)
+        return Verdict(**_read(folder / "verdict.json"))
+
+    def runner(self, variant: Variant, grouping: Grouping) -> Runner:
+        if self.__dict__.pop("_builder", None):
+            gc.collect()  # the original's weights are as large as the engine's
+        return grouped(self._open(variant, self.folder / "-".join(variant), grouping), grouping)
+
+    @cached_property
+    def _source(self) -> Source:
+        path = Path(self._name).expanduser()
+        if path.is_file():
+            raise ModelError(
+                f"{self._name} is a file. Name the folder that holds the model and its tokenizer."
+            )
+        return (
+            sources.in_folder(self._name, path)
+            if path.is_dir()
+            else sources.on_hub(self._name, self.revision)
+        )
+
+    @cached_property
+    def _builder(self) -> "Builder":
+        log.info("Preparing %s. This is done once, and kept in %s.", self._name, self.folder)
+        from tutelage_services.preparation.building import Builder
+        from tutelage_services.preparation.original import load_original
+
+        return Builder(load_original(self._source, self._threads))
+
+    def _describe_once(self) -> None:
+        described = self.folder / "model.json"
+        if described.exists():
+            return
+        with self._locked():
+            if described.exists():
+                return
+            original = self._builder.original
+            with atomic(self.folder / "tokenizer.json") as scratch:
+                scratch.write_text(original.tokenizer_json, "utf-8")
+            if (seen := self._source.folder / SEEN_ROWS).exists():
+                with atomic(self.folder / SEEN_ROWS) as scratch:
+                    scratch.write_bytes(seen.read_bytes())
+            _write(described, asdict(original.facts))
+
+    def _build(self, variant: Variant, folder: Path) -> None:
+        builder = self._builder
+        with atomic(folder) as scratch:
+            scratch.mkdir()
+            verdict = builder.build(
+                variant, scratch / _GRAPH, lambda grouping: self._open(variant, scratch, grouping)
+            )
+            if not verdict.passed:
+                for file in list(scratch.iterdir()):
+                    file.unlink()
+            _write(scratch / "verdict.json", asdict(verdict))
+
+    def _open(self, variant: Variant, folder: Path, grouping: Grouping) -> Runner:
+        rules = self.facts.tokens
+        if variant.backend == "torch":
+            from tutelage_services.engines.torch_runner import Classifier, TorchRunner
+            from tutelage_services.preparation.original import load_model
+
+            classifier = Classifier(load_model(self._source, self._threads), rules)
+            runner = TorchRunner(classifier, rules, variant.device, variant.precision)
+            if variant.device == "cuda" and grouping == "any":
+                runner.use_buckets()
+            return runner
+        try:
+            session = open_session(folder / _GRAPH, variant.device, self._threads)
+        except CudaError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise _damaged(folder, error) from error
+        return OnnxRunner(session, rules.pad_id, self.facts.position_pad)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = FileLock(self.folder / ".lock")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=1)
+        except Timeout:
+            log.info("Waiting for another process that is preparing %s.", self._name)
+            lock.acquire()
+        except OSError as error:
+            raise StorageError(
+                f"Could not write in {self.folder}: {error.strerror}. Set TUTELAGE_CACHE to a writable folder."
+            ) from error
+        try:
+            sweep(self.folder)
+            yield
+        finally:
+            lock.release()
+
+
+def _write(path: Path, record: dict[str, Any]) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2), "utf-8")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        record = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise _damaged(path.parent, error) from error
+    check_format(str(path), record.pop("format_version", None), FORMAT_VERSION)
+    return record
+
+
+def _damaged(folder: Path, error: Exception) -> FormatError:
+    return FormatError(
+        f"The prepared model in {folder} does not load ({error}). Delete that folder and start again."
+    )

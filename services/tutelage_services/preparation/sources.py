@@ -1,0 +1,115 @@
+"""Finds a model's files, in a folder or on the Hub, and names them by their content."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tutelage_core.errors import ModelError
+
+SEEN_ROWS = "seen_rows.bin"
+
+# The first kind that a model has is the one used, as in transformers.
+_WEIGHTS = (
+    ("model.safetensors", "model-*.safetensors"),
+    ("pytorch_model.bin", "pytorch_model-*.bin"),
+    ("model.onnx", "model.onnx?data"),
+    ("onnx/model.onnx", "onnx/model.onnx?data"),
+)
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+_SETTINGS = (
+    *("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("merges.txt", "*.index.json", SEEN_ROWS),
+)
+# Settings that tell where and by what a model was saved, not what it computes.
+_INCIDENTAL = {
+    *("transformers_version", "_name_or_path", "name_or_path", "is_local", "local_files_only"),
+    *("tokenizer_file", "special_tokens_map_file", "vocab_file", "merges_file"),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as the user gave it
+    folder: Path
+    weights: tuple[Path, ...]
+    revision: str | None = None  # the commit, for a model from the Hub
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.weights[0].suffix == ".onnx"
+
+    @cached_property
+    def digest(self) -> str:
+        """Of weights, tokenizer and settings; of no path and no library version."""
+        whole = hashlib.sha256()
+        for file in (*self.weights, *_matching(self.folder, (*_VOCABULARIES, *_SETTINGS))):
+            if file.name.endswith("config.json"):
+                kept = {key: value for key, value in read_settings(file).items() if key not in _INCIDENTAL}
+                whole.update(json.dumps(kept, sort_keys=True).encode())
+            else:
+                with file.open("rb") as handle:
+                    whole.update(hashlib.file_digest(handle, "sha256").digest())
+        return whole.hexdigest()
+
+
+def in_folder(name: str, folder: Path, revision: str | None = None) -> Source:
+    weights = _find_weights(folder)
+    if not weights:
+        raise ModelError(
+            f"{name} holds no model: expected model.safetensors, pytorch_model.bin, one .onnx file, "
+            "or a student. Name the folder that `save_pretrained`, `finetune` or `distill` wrote."
+        )
+    if not _matching(folder, _VOCABULARIES):
+        raise ModelError(f"{name} has no tokenizer. Add it with `tokenizer.save_pretrained(folder)`.")
+    return Source(name, folder, weights, revision)
+
+
+def on_hub(name: str, revision: str | None) -> Source:
+    """Download one kind of weights and the tokenizer, or find them in Hugging Face's own cache."""
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        for weights in _WEIGHTS:
+            patterns = [*weights, *_VOCABULARIES, *_SETTINGS]
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+            revision = folder.name
+            if _matching(folder, weights):
+                break
+    except errors.HFValidationError as error:
+        raise ModelError(
+            f"There is no folder {name}, and that is not a Hub id such as owner/model."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise ModelError(f"{name} has no revision {revision}. Give a branch, tag or commit.") from error
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        raise ModelError(
+            f"There is no folder {name}, and the Hugging Face Hub did not give a model of that name "
+            f"({str(error).strip().splitlines()[0]}). Check the name and the network; "
+            "for a private or gated model, set HF_TOKEN."
+        ) from error
+    return in_folder(name, folder, revision)
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    """One of a model's JSON files; empty when the model lacks it."""
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"{file} is not a JSON object ({error}). Save the model again.") from error
+
+
+def _find_weights(folder: Path) -> tuple[Path, ...]:
+    for patterns in _WEIGHTS:
+        if files := _matching(folder, patterns):
+            return files
+    graphs = _matching(folder, ("*.onnx",))
+    if len(graphs) > 1:
+        raise ModelError(f"{folder} holds {len(graphs)} ONNX files. Name the one to serve model.onnx.")
+    return graphs and (*graphs, *_matching(folder, ("*.onnx?data",)))
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> tuple[Path, ...]:
+    return tuple(file for pattern in patterns for file in sorted(folder.glob(pattern)) if file.is_file())

@@ -1,0 +1,104 @@
+"""Graphs for models that have no tuned one: exported whole by torch, or given as ONNX by the user."""
+
+import logging
+import warnings
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+
+from tutelage_core.errors import ModelError
+from tutelage_services.engines.torch_runner import Classifier
+from tutelage_services.preparation import int8
+from tutelage_services.preparation.graph import OPSET, Graph, ints
+
+log = logging.getLogger("tutelage")
+
+# A narrower matrix is a head: it costs nothing, and its error would go straight into the logits.
+_LEAST_WIDTH = 32
+
+
+class NoGraphError(ModelError):
+    """The model cannot be had as a graph of the wanted precision."""
+
+
+def export(classifier: Classifier, *, has_features: bool) -> onnx.ModelProto:
+    example = torch.full((3, 7), 5), torch.ones(3, 7, dtype=torch.long), torch.zeros(3, 7, dtype=torch.long)
+    example[1][0, 4:] = 0
+    tensors = example[: len(classifier.inputs)]
+    free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    exporter_log = logging.getLogger("torch.onnx")
+    exporter_log.setLevel(logging.ERROR)
+    try:
+        classifier.model.set_attn_implementation("eager")
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                classifier.eval(),
+                tensors,
+                input_names=classifier.inputs,
+                output_names=["logits", "features"][: 1 + has_features],
+                dynamic_shapes=(tuple(free for _ in tensors),),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise NoGraphError(f"it does not export to ONNX ({reason})") from error
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    return model
+
+
+def with_precision(model: onnx.ModelProto, precision: str) -> onnx.ModelProto:
+    """A copy of `model`, which is in fp32."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    if precision == "fp32":
+        return copy
+    del copy.graph.value_info[:]  # the types that it records would no longer hold
+    return _to_int8(copy) if precision == "int8" else _to_fp16(copy)
+
+
+def _to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    converted: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True)
+    return converted
+
+
+def _to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Replace each product with a matrix of weights by the int8 one with a scale for each token."""
+    if any(each.version < OPSET for each in model.opset_import if each.domain in ("", "ai.onnx")):
+        try:
+            model = onnx.version_converter.convert_version(model, OPSET)
+        except (RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
+            raise NoGraphError(f"its graph does not convert to opset {OPSET} ({error})") from error
+    weights = {
+        each.name: each
+        for each in model.graph.initializer
+        if each.data_type == onnx.TensorProto.FLOAT and len(each.dims) == 2 and min(each.dims) >= _LEAST_WIDTH
+    }
+    products = {
+        node.output[0] for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights
+    }
+    if not products:
+        raise NoGraphError("the int8 rewrite matched no product with a matrix of weights")
+    graph = Graph()
+    quantized: dict[str, int8.Quantized] = {}
+    for node in model.graph.node:
+        if node.output[0] not in products:
+            graph.body().node.append(node)
+            continue
+        tokens, weight = node.input[0], np.asarray(numpy_helper.to_array(weights[node.input[1]]), np.float32)
+        if tokens not in quantized:
+            quantized[tokens] = int8.quantize_tokens(
+                graph, graph.op("Reshape", tokens, ints(-1, len(weight)))
+            )
+        shape = graph.op("Concat", graph.op("Shape", tokens, end=-1), ints(weight.shape[1]), axis=0)
+        graph.rename(
+            graph.op("Reshape", int8.multiply(graph, quantized[tokens], weight), shape), node.output[0]
+        )
+    log.info("Rewrote %d matrix products as int8.", len(products))
+    return graph.replace_nodes_of(model)

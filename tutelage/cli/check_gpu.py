@@ -1,0 +1,2 @@
+def check_gpu() -> None:
+    raise NotImplementedError
