@@ -113,7 +113,7 @@ def as_values(records: Sequence[Record]) -> list[float]:
         cell = cell.replace(",", ".") if decimal_comma else cell
         if not is_number(cell) or not math.isfinite(float(cell)) or abs(float(cell)) > 1e30:
             raise DataError(
-                f"{record.where}: the label {record.label!r:.60} is not a plain number, which regression needs. "
+                f"{record.where}: the label {record.label!r:.60} is no plain number, as regression needs. "
                 "Write it like 1234.5 or leave the cell blank; for classes, pass --task single_label."
             )
         values.append(float(cell))

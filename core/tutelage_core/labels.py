@@ -1,4 +1,4 @@
-"""Matches the labels of a user's file to a model's columns, and checks the match against the model's answers."""
+"""Matches a file's labels to a model's columns, and checks the match against the model's answers."""
 
 import logging
 import re

@@ -1,14 +1,16 @@
 """How right a model is, how close to its teacher, and how to make its scores honest.
 
-Everything takes a `Task` and logits. scikit-learn and SciPy load on first use.
+Everything takes a `Task` and logits. SciPy loads on first use.
 """
 
 from tutelage_core.metrics.agreement import compare, fallback_curve, suggest_threshold
 from tutelage_core.metrics.calibration import calibrate
+from tutelage_core.metrics.display import TITLES, show
 from tutelage_core.metrics.quality import METRICS, check_metric, default_metric, measure, metric
 
 __all__ = [
     "METRICS",
+    "TITLES",
     "calibrate",
     "check_metric",
     "compare",
@@ -16,5 +18,6 @@ __all__ = [
     "fallback_curve",
     "measure",
     "metric",
+    "show",
     "suggest_threshold",
 ]

@@ -66,7 +66,7 @@ def same_rows(first: Targets, second: Targets) -> Targets:
 
 
 def _tally(answers: Targets, targets: Targets, classes: int = 0) -> tuple[Targets, Targets, Targets]:
-    """For each class: right answers, all answers and gold rows. Cheap, as training asks at every evaluation."""
+    """For each class: right answers, all answers and gold rows. Cheap, because training asks often."""
     if targets.ndim == 2:
         return (answers * targets).sum(axis=0), answers.sum(axis=0), targets.sum(axis=0)
     classes = max(classes, answers.max() + 1, targets.max() + 1)

@@ -187,7 +187,7 @@ def _checked(
         if len(row) != width:
             if len(row) < width or columns.filled(row[width:]):
                 fix = (
-                    "Put a text that holds the separator in double quotes, or name every column in the header."
+                    "Put a text that holds the separator in double quotes, or name every column."
                     if len(row) > width
                     else "End a blank last cell with its separator, and put a text that has line breaks in "
                     "double quotes."

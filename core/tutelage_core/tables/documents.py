@@ -7,7 +7,7 @@ from typing import Any
 
 from tutelage_core.errors import DataError
 from tutelage_core.tables import columns
-from tutelage_core.tables.records import HEAD_ROWS, Request, Table
+from tutelage_core.tables.records import HEAD_ROWS, Request, Table, TableOptions
 
 Items = Iterator[tuple[int, Any]]
 
@@ -107,13 +107,13 @@ def _open_items(items: Items, place: str, request: Request) -> Table | None:
         names = list(spellings.values())
         chosen = columns.by_name(names, request, where)
         needed = [*chosen.texts[:1], *([] if chosen.pair is None else [chosen.pair])]
-        return Table(place, names, chosen, _mapped(everything, names, needed, place))
+        return Table(place, names, chosen, _mapped(everything, names, needed, place), objects=True)
     width = len(_as_cells(head[0][1]))
     paired = request.pairs or (request.pairs is None and width == 3)
     names = ["text", *["text_pair"] * paired]
     if request.labels or width > len(names):
         names.append("label")
-    unnamed = Request(type(request.options)(), request.labels, request.pairs)
+    unnamed = Request(TableOptions(), request.labels, request.pairs)
     return Table(place, names, columns.by_name(names, unnamed, where), _positional(everything, names, place))
 
 
@@ -122,13 +122,13 @@ def _mapped(items: Items, names: list[str], needed: list[int], place: str) -> It
     for number, item in items:
         if not isinstance(item, Mapping):
             raise DataError(f"{place} {number} is not an object like the rows before it. Mend or remove it.")
-        keys = names
+        keys, cells = names, item
         if not known.issuperset(item):
-            keys, item = plain, {columns.plain_name(str(key)): value for key, value in item.items()}
+            keys, cells = plain, {columns.plain_name(str(key)): value for key, value in item.items()}
         for at in needed:
-            if keys[at] not in item:
+            if keys[at] not in cells:
                 raise DataError(f"{place} {number} has no {names[at]!r}. Add it, or remove the row.")
-        yield number, [item.get(key) for key in keys]
+        yield number, [*map(cells.get, keys), item]
 
 
 def _as_cells(item: Any) -> Sequence[Any]:

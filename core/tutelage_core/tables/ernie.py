@@ -55,8 +55,8 @@ def open_ernie(lines: Iterator[str], file: str, request: Request) -> Table:
             cells = line.rstrip("\t ").split("\t")
             if len(cells) > 2 or (request.labels and "\t" not in line):
                 raise DataError(
-                    f"{file}, line {number}: {len(cells)} column{'s' * (len(cells) > 1)} where ERNIE's layout "
-                    f"has 2 ({', '.join(names)}). Keep exactly one tab on each line."
+                    f"{file}, line {number}: {len(cells)} column{'s' * (len(cells) > 1)} where "
+                    f"ERNIE's layout has 2 ({', '.join(names)}). Keep exactly one tab on each line."
                 )
             yield number, cells if len(cells) == 2 else [*cells, ""]
 

@@ -38,7 +38,9 @@ def read_records(
         names = _distinct(table.names)
         for number, values in table.rows:
             label = _label(table, number, values) if labels else None
-            kept = dict(zip(names, values, strict=True)) if cells else None
+            kept = None
+            if cells:
+                kept = values[-1] if table.objects else dict(zip(names, values, strict=True))
             yield Record(_row(table, number, values), label, table.place, number, kept)
 
 

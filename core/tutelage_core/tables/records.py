@@ -69,9 +69,13 @@ class Columns:
 
 @dataclass(frozen=True)
 class Table:
-    """Any format, opened: numbered rows that are as wide as `names`."""
+    """Any format, opened: numbered rows that are as wide as `names`.
+
+    In a table of `objects`, whose keys may vary from row to row, each row ends with the object itself.
+    """
 
     place: str
     names: Sequence[str]
     columns: Columns
     rows: Iterator[tuple[int, Sequence[Any]]]
+    objects: bool = False

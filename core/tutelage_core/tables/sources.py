@@ -150,9 +150,9 @@ def read_lines(part: Path, encoding: str) -> Iterator[str]:
             if isinstance(error, UnicodeDecodeError):
                 done += error.object.count(b"\n", 0, error.start)
             raise DataError(
-                f"{name_of(part)}, line {done + 1} is not {encoding.removesuffix('-sig')} text. Save the file "
-                "as UTF-8, or name its encoding: --encoding cp1252 (Western Windows), utf-16 (Excel's "
-                '"Unicode text"), gb18030 (Chinese), and so on.'
+                f"{name_of(part)}, line {done + 1} is not {encoding.removesuffix('-sig')} text. Save "
+                "the file as UTF-8, or name its encoding: --encoding cp1252 (Western Windows), utf-16 "
+                '(Excel\'s "Unicode text"), gb18030 (Chinese), and so on.'
             ) from error
         finally:
             if not stream.closed:
