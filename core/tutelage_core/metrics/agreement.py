@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tutelage_core.errors import UsageError
 from tutelage_core.metrics.distances import distance
 from tutelage_core.metrics.quality import METRICS, score_answers
 from tutelage_core.tasks import Floats, Targets, Task
@@ -71,3 +72,21 @@ def suggest_threshold(
     if not curve or curve[0]["score"] >= (goal := curve[-1]["score"] - _TOLERANCE):
         return None
     return next((point["threshold"] for point in curve[:-1] if point["score"] >= goal), None)
+
+
+def project(student_features: Floats, teacher_features: Floats) -> Floats:
+    """The student's vectors in the teacher's space, by ridge regression.
+
+    Each half of the rows goes through the map that the other half fitted, so no row is fitted to itself.
+    """
+    if len(student_features) < 2:
+        raise UsageError("Features of different widths are compared through a fitted map. Give more rows.")
+    projected = np.empty_like(teacher_features)
+    for half in (0, 1):
+        ours, theirs = student_features[1 - half :: 2].astype(np.float64), teacher_features[1 - half :: 2]
+        centred = ours - ours.mean(axis=0)
+        gram = centred.T @ centred
+        ridge = (np.trace(gram) / len(ours) * 0.01 + 1e-12) * np.eye(len(gram))
+        weights = np.linalg.solve(gram + ridge, centred.T @ (theirs - theirs.mean(axis=0)))
+        projected[half::2] = (student_features[half::2] - ours.mean(axis=0)) @ weights + theirs.mean(axis=0)
+    return projected

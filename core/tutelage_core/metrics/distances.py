@@ -1,14 +1,15 @@
 """Distances between a student's and a teacher's representations, computed in float64 and in log space."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tutelage_core.errors import UsageError
+
 Doubles = NDArray[np.float64]
-Kind = Literal["l2", "euclidean", "logsoftmax_euclidean", "kl", "hard", "agree"]
-KINDS: tuple[str, ...] = get_args(Kind)
+KINDS = ("l2", "euclidean", "logsoftmax_euclidean", "kl", "hard", "agree")
 
 
 def log_softmax(logits: Doubles) -> Doubles:
@@ -38,7 +39,7 @@ def distance(
     s, t = _same_shape(student, teacher)
     if kind not in KINDS:
         raise ValueError(f"There is no distance {kind!r}. Choose from {', '.join(KINDS)}.")
-    if not (temperature > 0 and 0 <= label_smoothing <= 1 and k >= 1 and epsilon >= 0):
+    if not (0 < temperature < np.inf and 0 <= label_smoothing <= 1 and k >= 1 and epsilon >= 0):
         raise ValueError("Give temperature > 0, label_smoothing from 0 to 1, k >= 1 and epsilon >= 0.")
     s, t = np.moveaxis(s, axis, -1), np.moveaxis(t, axis, -1)
     if kind == "logsoftmax_euclidean":
@@ -103,3 +104,19 @@ def evaluate_distances(
         }
         for kind, rows in values.items()
     }
+
+
+def parse_distance(written: str) -> tuple[str, dict[str, Any]]:
+    """`kl` or `kl:temperature=2` as a kind and its options."""
+    kind, _, settings = written.partition(":")
+    types = {"epsilon": float, "temperature": float, "label_smoothing": float, "k": int}
+    try:
+        pairs = (setting.partition("=") for setting in settings.split(",") if setting)
+        options = {name: types[name](value) for name, _, value in pairs}
+        distance([0.0], [0.0], kind, **options)
+    except (KeyError, ValueError):
+        raise UsageError(
+            f"--distance {written} is not understood. Give one of {', '.join(KINDS)}, with any of "
+            "temperature (above 0), label_smoothing (0 to 1), k (from 1) and epsilon, as in kl:temperature=2."
+        ) from None
+    return kind, options

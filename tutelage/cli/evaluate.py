@@ -1,0 +1,123 @@
+"""`tutelage evaluate`."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal
+
+import typer
+
+from tutelage.cli import table_options as table
+from tutelage.cli.teacher_options import (
+    ApiKey,
+    CaFile,
+    Teacher,
+    TeacherDevice,
+    TeacherMaxLength,
+    TeacherPrecision,
+    Wait,
+)
+
+
+def evaluate(
+    student: Annotated[
+        str, typer.Argument(metavar="STUDENT", help="A bundle, or the run folder that holds one.")
+    ],
+    data: Annotated[str, typer.Option(metavar="FILE", help="Rows with gold labels.")],
+    teacher: Teacher = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure as one JSON object.")] = False,
+    distance: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND[:OPTION=VALUE]",
+            help="l2, euclidean, logsoftmax_euclidean, kl, hard or agree, from the teacher; repeatable. "
+            "With options: kl:temperature=2, hard:label_smoothing=0.1, agree:k=3.",
+        ),
+    ] = None,
+    representation: Annotated[
+        Literal["logits", "scores", "features"], typer.Option(help="What the distances are measured on.")
+    ] = "logits",
+    text_column: table.TextColumn = None,
+    pair_column: table.PairColumn = None,
+    label_column: table.LabelColumn = None,
+    label_map: table.LabelMap = None,
+    sheet: table.Sheet = None,
+    encoding: table.Encoding = None,
+    api_key: ApiKey = None,
+    ca_file: CaFile = None,
+    wait: Wait = 600,
+    teacher_max_length: TeacherMaxLength = None,
+    teacher_device: TeacherDevice = "auto",
+    teacher_precision: TeacherPrecision = "auto",
+) -> None:
+    """Measure a student on labelled rows, and against a teacher."""
+    from tutelage.workflows import evaluate as workflow
+    from tutelage.workflows.teacher import TeacherOptions
+
+    reach = TeacherOptions(
+        tuple(teacher or ()),
+        api_key,
+        teacher_max_length,
+        wait=wait,
+        ca_file=ca_file,
+        device=teacher_device,
+        precision=teacher_precision,
+    )
+    options = workflow.EvaluateOptions(
+        table.table_options(text_column, pair_column, label_column, sheet, encoding),
+        table.parse_label_map(label_map),
+        reach if teacher else None,
+        tuple(distance or ()),
+        representation,
+    )
+    figures = workflow.evaluate(student, data, options)
+    if as_json:
+        print(json.dumps(figures, indent=2))
+    else:
+        _print_figures(figures)
+
+
+def _print_figures(figures: dict[str, Any]) -> None:
+    from tutelage_core.labels import list_labels
+    from tutelage_core.metrics import TITLES, show
+
+    models = {"student": figures} | ({"teacher": figures["teacher"]} if "teacher" in figures else {})
+    rows = []
+    for name, title in TITLES.items():
+        if name in figures:
+            style = "pearson" if name == "agreement" and figures["task"] == "regression" else name
+            rows.append([title, *(show(style, model[name]) for model in models.values() if name in model)])
+        if name == "accuracy" and name in figures:
+            intervals = ("{:.1%} to {:.1%}".format(*model["accuracy_interval"]) for model in models.values())
+            rows.append(["  95% interval", *intervals])
+    _print_table([f"{figures['rows']:,} rows", *models], rows)
+    if "per_class" in figures:
+        _print_table(
+            ["label", "rows", "precision", "recall", "F1", *["teacher F1"] * ("teacher" in figures)],
+            (
+                [label, f"{row['support']:,}", f"{row['precision']:.1%}", f"{row['recall']:.1%}"]
+                + [f"{model['per_class'][label]['f1']:.1%}" for model in models.values()]
+                for label, row in figures["per_class"].items()
+            ),
+        )
+    if "distances" in figures:
+        spread = ("avg", "min", "max")
+        _print_table(
+            [f"distance on {figures['representation']}", *spread],
+            ([name, *(f"{row[key]:.4g}" for key in spread)] for name, row in figures["distances"].items()),
+        )
+    if figures.get("never_predicted"):
+        print(f"Never predicted: {list_labels(figures['never_predicted'])}.")
+
+
+def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = [
+        Column(name, justify="right" if at else "left", overflow="fold") for at, name in enumerate(header)
+    ]
+    grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        grid.add_row(*(cell if cell.isprintable() else repr(cell) for cell in row))
+    Console(markup=False, highlight=False, emoji=False).print(grid, "")
