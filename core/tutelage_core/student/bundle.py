@@ -62,7 +62,9 @@ def find_bundle(path: str | Path) -> Path | None:
 def open_bundle(path: str | Path) -> Bundle:
     folder = find_bundle(path)
     if folder is None:
-        raise ModelError(f"There is no student in {path}. Give the --out folder of a finished `tutelage distill`.")
+        raise ModelError(
+            f"There is no student in {path}. Give the --out folder of a finished `tutelage distill`."
+        )
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
         version = fields.get("format_version") if isinstance(fields, dict) else None
@@ -87,4 +89,7 @@ def seal_bundle(folder: Path, manifest: Manifest, featuriser: Featuriser) -> Non
 
 
 def _digests(folder: Path) -> dict[str, str]:
-    return {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in (VOCABULARY, GRAPH, WEIGHTS)}
+    return {
+        name: hashlib.sha256((folder / name).read_bytes()).hexdigest()
+        for name in (VOCABULARY, GRAPH, WEIGHTS)
+    }

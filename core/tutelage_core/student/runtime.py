@@ -8,7 +8,7 @@ import numpy as np
 
 from tutelage_core.errors import UsageError
 from tutelage_core.runtime import onnxruntime
-from tutelage_core.student.bundle import GRAPH, Bundle, open_bundle
+from tutelage_core.student.bundle import GRAPH, WEIGHTS, Bundle, open_bundle
 from tutelage_core.student.featuriser import pad
 from tutelage_core.tasks import Floats
 
@@ -16,8 +16,8 @@ INPUTS = ("ids", "pair_ids")
 _BATCH_BYTES = 4 * 2048  # of padded ids; the activations of this many words stay in the processor's cache
 
 
-class Student:
-    """A distilled classifier. One instance may be called from any number of threads."""
+class StudentGraph:
+    """A bundle's ONNX graph, run on packed rows: one list of them, or two for pairs."""
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         if threads < 1:
@@ -26,8 +26,32 @@ class Student:
         options = runtime.SessionOptions()
         options.intra_op_num_threads = threads
         options.enable_mem_pattern = False  # planning memory for each new shape costs more than it saves
-        self._session = runtime.InferenceSession(bundle.path / GRAPH, options, ["CPUExecutionProvider"])
-        self._widths = {output.name: output.shape[1] for output in self._session.get_outputs()}
+        # Read into memory, not mapped, so that the bundle can be replaced while it is in use.
+        weights = (bundle.path / WEIGHTS).read_bytes()
+        options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
+        graph = (bundle.path / GRAPH).read_bytes()
+        self._session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.widths: dict[str, int] = {output.name: output.shape[1] for output in self._session.get_outputs()}
+
+    def run(self, output: str, sides: Sequence[Sequence[bytes]]) -> Floats:
+        if len(sides[0]) == 1:
+            return self._call(output, sides)
+        results = np.empty((len(sides[0]), self.widths[output]), np.float32)
+        sizes = np.max([list(map(len, side)) for side in sides], axis=0)
+        for batch in _batches(sizes):
+            results[batch] = self._call(output, [[side[row] for row in batch] for side in sides])
+        return results
+
+    def _call(self, output: str, sides: Sequence[Sequence[bytes]]) -> Floats:
+        result: Floats = self._session.run([output], dict(zip(INPUTS, map(pad, sides), strict=False)))[0]
+        return result
+
+
+class Student:
+    """A distilled classifier. One instance may be called from any number of threads."""
+
+    def __init__(self, bundle: Bundle, threads: int) -> None:
+        self._graph = StudentGraph(bundle, threads)
         self._featuriser = bundle.featuriser
         self.manifest = bundle.manifest
         self.task = bundle.manifest.task
@@ -53,11 +77,11 @@ class Student:
         return self.task.scores(self.logits(texts, pairs))
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        return self._run("logits", self._pack(texts, pairs))
+        return self._graph.run("logits", self._pack(texts, pairs))
 
     def features(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
         """The vector that the last layer reads."""
-        return self._run("features", self._pack(texts, pairs))
+        return self._graph.run("features", self._pack(texts, pairs))
 
     def _pack(self, texts: Iterable[str], pairs: Iterable[str] | None) -> list[list[bytes]]:
         check_pairs(self.task.pairs, pairs is not None)
@@ -65,19 +89,6 @@ class Student:
         if len(sides[0]) != len(sides[-1]):
             raise UsageError(f"There are {len(sides[0])} texts and {len(sides[1])} pairs. Give one for each.")
         return sides
-
-    def _run(self, output: str, sides: Sequence[Sequence[bytes]]) -> Floats:
-        def call(rows: Iterable[Sequence[bytes]]) -> Floats:
-            result: Floats = self._session.run([output], dict(zip(INPUTS, map(pad, rows), strict=False)))[0]
-            return result
-
-        if len(sides[0]) == 1:
-            return call(sides)
-        results = np.empty((len(sides[0]), self._widths[output]), np.float32)
-        sizes = np.max([list(map(len, side)) for side in sides], axis=0)
-        for batch in _batches(sizes):
-            results[batch] = call([side[row] for row in batch] for side in sides)
-        return results
 
 
 def check_pairs(wanted: bool, given: bool) -> None:

@@ -23,7 +23,8 @@ _WORD = regex.compile(
 )
 _WRITTEN_WORD = regex.compile(_WORD.pattern, regex.VERSION1 | regex.IGNORECASE)
 _NO_SPACE = regex.compile(
-    rf" (?=[.,!?;:)](?: |$)|{_ENDING}|{_UNSPACED})|(?<={_UNSPACED}\p{{M}}*|\() ", regex.VERSION1 | regex.IGNORECASE
+    rf" (?=[.,!?;:)](?: |$)|{_ENDING}|{_UNSPACED})|(?<={_UNSPACED}\p{{M}}*|\() ",
+    regex.VERSION1 | regex.IGNORECASE,
 )
 
 

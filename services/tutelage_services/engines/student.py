@@ -9,7 +9,7 @@ from pathlib import Path
 from tutelage_core.errors import ModelError, UsageError
 from tutelage_core.student.bundle import open_bundle
 from tutelage_core.student.featuriser import PART, Featuriser
-from tutelage_core.student.runtime import Student, check_pairs
+from tutelage_core.student.runtime import StudentGraph, check_pairs
 from tutelage_services.engines.base import Description, Encoded, EngineOptions, Outputs
 
 _TOKEN_BUDGET = 32768
@@ -26,7 +26,8 @@ class StudentEngine:
             if (asked := getattr(options, name)) not in ("auto", None, value):
                 raise ModelError(f"This student's {name} is {value}. Leave out --{name} {asked}.")
         max_length = min(options.max_length or manifest.max_length, manifest.max_length)
-        self.student = Student(bundle, options.threads or 1)
+        self.manifest = manifest
+        self._graph = StudentGraph(bundle, options.threads or 1)
         # One word more than is kept tells whether a text was cut.
         self._featuriser = Featuriser(bundle.featuriser.vocabulary, max_length + 1, manifest.split)
         self.description = Description(
@@ -39,7 +40,7 @@ class StudentEngine:
             unk_token=self._featuriser.vocabulary[self._featuriser.unknown],
             max_length=max_length,
             token_budget=options.token_budget or _TOKEN_BUDGET,
-            feature_width=self.student._widths["features"],
+            feature_width=self._graph.widths["features"],
             size_bytes=bundle.size_bytes,
         )
 
@@ -72,8 +73,8 @@ class StudentEngine:
             sides = [[_side(row.ids, row.type_ids or (), side).tobytes() for row in rows] for side in (0, 1)]
         else:
             sides = [[array("i", row.ids).tobytes() for row in rows]]
-        vectors = self.student._run("features", sides) if features else None
-        return Outputs(self.student._run("logits", sides), vectors)
+        vectors = self._graph.run("features", sides) if features else None
+        return Outputs(self._graph.run("logits", sides), vectors)
 
     def vocabulary(self) -> list[str]:
         return [word for word in self._featuriser.vocabulary if not word.startswith((PART, "["))]

@@ -1,0 +1,42 @@
+"""What a student is: an encoder from word ids to one vector, in torch and as ONNX."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from tutelage_core.student.featuriser import Ids
+from tutelage_trainer.students.writer import Writer
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A student's own defaults for the settings of the same names."""
+
+    width: int
+    passes: float
+    batch_size: int
+    learning_rate: float
+    dropout: float
+
+
+class Encoder(nn.Module):
+    """Padding (id 0, on the right) must not change a row's vector, and a row may be all padding."""
+
+    recipe: ClassVar[Recipe]
+    out_width: int
+
+    def __init__(self, words: int, width: int, dropout: float) -> None:
+        super().__init__()
+
+    def learn_features(self, rows: Iterable[Ids], min_count: int | None) -> None:
+        """Add features beyond words, from the text that will be trained on."""
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """[rows, words] to [rows, out_width]."""
+        raise NotImplementedError
+
+    def write(self, graph: Writer, ids: str) -> str:
+        """Add `forward` to the graph. Export checks that the two agree."""
+        raise NotImplementedError

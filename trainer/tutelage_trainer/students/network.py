@@ -1,0 +1,49 @@
+"""A whole student: its encoder, and the head that every student shares."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tutelage_core.student.runtime import INPUTS
+from tutelage_core.tasks import Task
+from tutelage_trainer.students.base import Encoder
+from tutelage_trainer.students.writer import Writer, constant
+
+
+class Network(nn.Module):
+    """A pair's texts are encoded apart, then compared in a way that depends on their order."""
+
+    offset: Tensor  # with `scale`, brings a regression's output to the range of its values
+    scale: Tensor
+
+    def __init__(self, encoder: Encoder, task: Task) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.pairs = task.pairs
+        width = encoder.out_width
+        self.hidden = nn.Linear(4 * width if task.pairs else width, width)
+        self.output = nn.Linear(width, len(task.labels))
+        self.register_buffer("offset", torch.zeros(1))
+        self.register_buffer("scale", torch.ones(1))
+
+    def forward(self, ids: Tensor, pair_ids: Tensor | None = None) -> dict[str, Tensor]:
+        vector = self.encoder(ids)
+        if pair_ids is not None:
+            other = self.encoder(pair_ids)
+            vector = torch.cat([vector, other, (vector - other).abs(), vector * other], dim=1)
+        features = self.hidden(vector).tanh()
+        return {"logits": self.output(features) * self.scale + self.offset, "features": features}
+
+    def write(self, graph: Writer) -> None:
+        vector, *others = (
+            self.encoder.write(graph, graph.input(name, np.int32, ["rows", f"{name}_length"]))
+            for name in INPUTS[: 1 + self.pairs]
+        )
+        for other in others:
+            distance = graph.op("Abs", graph.op("Sub", vector, other))
+            vector = graph.op("Concat", vector, other, distance, graph.op("Mul", vector, other), axis=1)
+        features = graph.op("Tanh", graph.linear(self.hidden, vector))
+        weight, bias = self.output.weight.T * self.scale, self.output.bias * self.scale + self.offset
+        logits = graph.op("Gemm", features, constant(weight), constant(bias))
+        graph.output("logits", logits, np.float32, ["rows", self.output.out_features])
+        graph.output("features", features, np.float32, ["rows", self.output.in_features])

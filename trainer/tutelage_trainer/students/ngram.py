@@ -1,0 +1,102 @@
+"""A bag of words and of the commonest runs of two and three words."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from tutelage_core.student.featuriser import Ids
+from tutelage_trainer.students.base import Encoder, Recipe
+from tutelage_trainer.students.table import Table
+from tutelage_trainer.students.writer import Writer
+
+# An n-gram's key is its word ids as the digits of one number. It stays the same when words are added.
+_BASE = 1 << 21
+_TABLE_BYTES = 16_000_000
+_BYTES_BESIDE_A_ROW = 24  # its scale, its key in the weights, and its key and number in the graph
+_COUNTED = 8_000_000  # distinct keys held at once
+
+
+class Ngram(Encoder):
+    recipe = Recipe(width=32, passes=4, batch_size=256, learning_rate=3e-3, dropout=0.3)
+    keys: Tensor  # of each row of `ngrams`, ascending; row 0 is for every key that is not there
+
+    def __init__(self, words: int, width: int, dropout: float) -> None:
+        super().__init__(words, width, dropout)
+        self.words = Table(words, width)
+        self.ngrams = Table(1, width, spread=0.002)
+        self.register_buffer("keys", torch.tensor([-1]))
+        self.dropout = dropout
+        self.out_width = width
+
+    def learn_features(self, rows: Iterable[Ids], min_count: int | None) -> None:
+        keys, counts = _count(rows)
+        wanted = (counts >= (min_count or 2)) & ~np.isin(keys, self.keys.numpy())
+        most = _TABLE_BYTES // (self.out_width + _BYTES_BESIDE_A_ROW)
+        room = max(most - len(self.keys), most // 10)
+        fresh = keys[wanted][np.argsort(-counts[wanted], kind="stable")[:room]]
+        self.ngrams.grow(len(self.keys) + len(fresh))
+        self.keys, order = torch.cat([self.keys, torch.from_numpy(fresh)]).sort()
+        self.ngrams.weight.data = self.ngrams.weight.data[order]
+
+    def forward(self, ids: Tensor) -> Tensor:
+        keys = _keys(ids)
+        rows = torch.searchsorted(self.keys, keys).clamp_max(len(self.keys) - 1)
+        known = self.keys[rows] == keys
+        if self.training:  # whole n-grams are dropped, so that the words learn to do without them
+            known &= torch.rand(keys.shape, device=keys.device) >= self.dropout
+        ngrams = self.ngrams.total(rows * known) / (1 - self.dropout if self.training else 1)
+        vector: Tensor = functional.softsign(self.words.total(ids) + ngrams)
+        return vector
+
+    def write(self, graph: Writer, ids: str) -> str:
+        def extend(keys: str, by: int) -> str:
+            return graph.op("Add", graph.op("Mul", keys, np.int64(_BASE)), graph.shift(wide, -by))
+
+        wide = graph.cast(ids, np.int64)
+        twos = extend(wide, 1)
+        rows = graph.op(
+            "LabelEncoder",
+            graph.op("Concat", twos, extend(twos, 2), axis=1),
+            keys_int64s=self.keys.tolist(),
+            values_int64s=list(range(len(self.keys))),
+            default_int64=0,
+        )
+        return graph.op(
+            "Softsign", graph.op("Add", graph.total(self.words, ids), graph.total(self.ngrams, rows))
+        )
+
+
+def _keys(ids: Tensor) -> Tensor:
+    """At each word, the keys of the two and the three words that start there; 0 stands past the end."""
+    padded = functional.pad(ids.long(), (0, 2))
+    twos = padded[:, :-2] * _BASE + padded[:, 1:-1]
+    return torch.cat([twos, twos * _BASE + padded[:, 2:]], dim=1)
+
+
+def _count(rows: Iterable[Ids]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    keys = counts = np.zeros(0, np.int64)
+    waiting: list[NDArray[np.int64]] = []
+
+    def merge() -> None:
+        nonlocal keys, counts
+        fresh, fresh_counts = np.unique(np.concatenate([keys[:0], *waiting]), return_counts=True)
+        keys, places = np.unique(np.concatenate([keys, fresh]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([counts, fresh_counts])).astype(np.int64)
+        if len(keys) > _COUNTED:
+            commonest = np.argsort(-counts, kind="stable")[: _COUNTED // 2]
+            keys, counts = keys[commonest], counts[commonest]
+        waiting.clear()
+
+    held = 0
+    for ids in rows:
+        found = _keys(torch.from_numpy(ids)).numpy()
+        waiting.append(found[found % _BASE > 0])  # none that runs past the end
+        if (held := held + len(waiting[-1])) > _COUNTED:
+            merge()
+            held = 0
+    merge()
+    return keys, counts

@@ -1,0 +1,115 @@
+"""Sample the user's own text in one pass, in memory that follows the budget.
+
+Each row has a priority that no budget changes, so a larger sample begins with the smaller one.
+"""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+from typing import NamedTuple
+from zlib import crc32
+
+from tutelage_core.tables import Row
+from tutelage_trainer.transfer.rows import Measured, Shape
+
+RowSource = Callable[[], Iterable[Row]]
+
+_BACKGROUND_WORDS = 200_000  # read from the head of each source, to learn which words are merely common
+_LIKENESS_WEIGHT = 4.0  # against Gumbel noise, whose spread is about 1.3
+_GOLD_PRIORITY = 1e6
+
+
+class Real(NamedTuple):
+    priority: float
+    key: bytes
+    words: int
+    row: Row
+
+
+@dataclass
+class Sample:
+    rows: list[Real] = field(default_factory=list)  # best first
+    words_read: int = 0
+    dev_rows: int = 0  # met in the text, and left out
+    complete: bool = True  # nothing was dropped for want of room
+
+
+def sample_real(
+    gold: Sequence[Row], unlabeled: Sequence[RowSource], shape: Shape, dev: Set[bytes], room: int, seed: int
+) -> Sample:
+    """The gold texts, then `room` words in all of unlabeled text, leaning to what reads like gold."""
+    sample = Sample()
+    likeness = _likeness(gold, unlabeled, shape)
+    salt = crc32(str(seed).encode())
+    heap: list[Real] = []
+    kept: set[bytes] = set()
+    held = 0
+
+    def offer(item: Measured, priority: float) -> None:
+        nonlocal held
+        if item.key in dev:
+            sample.dev_rows += 1
+            return
+        if item.key in kept or not item.words:
+            return
+        sample.words_read += len(item.words)
+        priority -= math.log(-math.log((_mixed(crc32(item.key, salt)) + 0.5) / 2**32))
+        if not sample.complete and priority < heap[0].priority:
+            return
+        heapq.heappush(heap, Real(priority, item.key, len(item.words), item.row))
+        kept.add(item.key)
+        held += len(item.words)
+        while held - heap[0].words >= room:
+            dropped = heapq.heappop(heap)
+            kept.discard(dropped.key)
+            held -= dropped.words
+            sample.complete = False
+
+    for item in _pieces(gold, shape, dev, shape.max_length):
+        offer(item, _GOLD_PRIORITY)
+    for item in chain.from_iterable(_pieces(source(), shape, dev, shape.long) for source in unlabeled):
+        score = sum(map(likeness.get, item.words, repeat(0.0)))
+        offer(item, _LIKENESS_WEIGHT * score / math.sqrt(len(item.words) or 1))
+    sample.rows = sorted(heap, reverse=True)
+    return sample
+
+
+def _mixed(value: int) -> int:
+    """A checksum is linear in its salt; multiplying makes two seeds' orders unrelated."""
+    return (value * 0x9E3779B97F4A7C15 >> 32) & 0xFFFFFFFF
+
+
+def _pieces(rows: Iterable[Row], shape: Shape, dev: Set[bytes], longest: int) -> Iterator[Measured]:
+    for row in rows:
+        whole = shape.measure(row)
+        if len(whole.words) <= longest or whole.key in dev:
+            yield whole
+        elif row.pair is not None or row.teacher_text is not None:  # two texts cannot be cut in step
+            yield shape.measure(shape.cut(row))
+        else:
+            yield from (shape.measure(Row(piece)) for piece in shape.pieces(row.text))
+
+
+def _likeness(gold: Sequence[Row], unlabeled: Sequence[RowSource], shape: Shape) -> dict[str, float]:
+    """For each word, the log of how much likelier it is in gold than in the unlabeled text."""
+    background: Counter[str] = Counter()
+    for source in unlabeled:
+        read = 0
+        for row in source():
+            words = shape.measure(row).words
+            background.update(words)
+            if (read := read + len(words) + 1) > _BACKGROUND_WORDS:
+                break
+    if not gold or not background:
+        return {}
+    in_gold = Counter(chain.from_iterable(shape.measure(row).words for row in gold))
+    gold_share = in_gold.total() / background.total()
+    likeness: dict[str, float] = {}
+    for word in in_gold.keys() | background.keys():
+        # Two made-up sightings on each side keep a rare word's ratio near 1.
+        ratio = (in_gold[word] + 2) / (background[word] * gold_share + 2)
+        likeness[word] = math.log(0.2 + 0.8 * min(ratio, 4))
+    return likeness
