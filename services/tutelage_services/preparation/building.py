@@ -10,6 +10,7 @@ import onnx
 from tutelage_services.engines.runners import Grouping, Runner
 from tutelage_services.engines.variants import Variant
 from tutelage_services.preparation import graph, parity, whole_graph
+from tutelage_services.preparation.balancing import balance
 from tutelage_services.preparation.encoder_graph import encoder_graph
 from tutelage_services.preparation.families import Encoder, read_encoder
 from tutelage_services.preparation.original import Original
@@ -28,9 +29,11 @@ class Builder:
         if variant.backend == "torch":
             return self._check(variant, open_runner, ("any", "equal_length"))
         if self._encoder is not None:
-            on_gpu = variant.device == "cuda"
+            encoder = self._encoder
+            if variant.precision == "int8":
+                encoder = balance(encoder, self.original.norm_outputs())
             graph.save(
-                encoder_graph(self._encoder, precision=variant.precision, padded_attention=on_gpu), path
+                encoder_graph(encoder, precision=variant.precision, on_gpu=variant.device == "cuda"), path
             )
             return self._check(variant, open_runner, ("any",))
         if isinstance(self._whole, NoGraphError):

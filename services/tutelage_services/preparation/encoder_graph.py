@@ -13,21 +13,21 @@ from tutelage_services.preparation.families import Affine, Encoder, Layer
 from tutelage_services.preparation.graph import Graph, ints
 
 
-def encoder_graph(encoder: Encoder, *, precision: str, padded_attention: bool) -> onnx.ModelProto:
-    """`padded_attention` suits a GPU: one large kernel a layer, in place of one for each row length."""
-    return _Writer(encoder, precision, padded_attention).write()
+def encoder_graph(encoder: Encoder, *, precision: str, on_gpu: bool) -> onnx.ModelProto:
+    """For a GPU, attention is one padded kernel a layer, in place of one for each row length."""
+    return _Writer(encoder, precision, on_gpu).write()
 
 
 class _Writer:
-    def __init__(self, encoder: Encoder, precision: str, padded_attention: bool) -> None:
-        self.encoder = encoder
+    def __init__(self, encoder: Encoder, precision: str, on_gpu: bool) -> None:
+        self.encoder, self.on_gpu = encoder, on_gpu
         self.int8 = precision == "int8"
         self.dtype: type[np.floating] = np.float16 if precision == "fp16" else np.float32
         self.width = encoder.words.shape[1]
         self.graph = graph = Graph()
         self.slots = graph.input("slots", np.int64, ["rows", "longest"])
         self.filled = graph.input("filled", np.bool_, ["rows", "longest"])
-        self.groups = None if padded_attention else graph.input("groups", np.int64, ["lengths", 3])
+        self.groups = None if on_gpu else graph.input("groups", np.int64, ["lengths", 3])
 
     def write(self) -> onnx.ModelProto:
         encoder, graph = self.encoder, self.graph
@@ -125,32 +125,44 @@ class _Writer:
 
     def _finish_layer(self, layer: Layer, tokens: str, context: str, quantize: bool) -> str:
         [attended] = self._products(context, [layer.attention_output.weight], quantize)
-        tokens = self._add_and_norm(attended, tokens, layer.attention_norm, layer.attention_output.bias)
+        skip = self._scaled(tokens, layer.attention_skip)
+        tokens = self._add_and_norm(attended, skip, layer.attention_norm, layer.attention_output.bias)
         [expanded] = self._products(tokens, [layer.expand.weight], quantize)
-        active = self._activate(expanded, self._weight(layer.expand.bias))
-        [contracted] = self._products(active, [layer.contract.weight], quantize, int8.MOSTLY_POSITIVE)
-        return self._add_and_norm(contracted, tokens, layer.output_norm, layer.contract.bias)
+        active = self._activate(expanded, self._weight(layer.expand.bias), quantize)
+        [contracted] = self._products(active, [layer.contract.weight], quantize, activated=True)
+        skip = self._scaled(tokens, layer.output_skip)
+        return self._add_and_norm(contracted, skip, layer.output_norm, layer.contract.bias)
 
-    def _activate(self, tokens: str, bias: Floats) -> str:
+    def _activate(self, tokens: str, bias: Floats, quantize: bool) -> str:
         if self.encoder.activation == "Relu":
             return self.graph.op("Relu", self.graph.op("Add", tokens, bias))
-        return self.graph.op(self.encoder.activation, tokens, bias)
+        # The tanh form of GELU is quicker, and off by far less than one int8 step.
+        return self.graph.op("FastGelu" if quantize else self.encoder.activation, tokens, bias)
 
     def _products(
-        self, tokens: str, weights: list[Floats], quantize: bool, zero: int = int8.SIGNED
+        self, tokens: str, weights: list[Floats], quantize: bool, activated: bool = False
     ) -> list[str]:
-        """Biases are left to the next operator, which adds them in its own pass over the tokens."""
+        """Biases are left to the operators that follow, most of which add them in their own pass."""
         if not quantize:
             return [self.graph.op("MatMul", tokens, self._weight(weight)) for weight in weights]
-        quantized = int8.quantize_tokens(self.graph, tokens, zero)
+        quantized = int8.quantize_tokens(self.graph, tokens, activated=activated)
         return [int8.multiply(self.graph, quantized, weight) for weight in weights]
 
     def _dense(self, tokens: str, dense: Affine) -> str:
         return self.graph.op("Gemm", tokens, self._weight(dense.weight), self._weight(dense.bias))
 
+    def _scaled(self, tokens: str, factors: Floats | None) -> str:
+        return tokens if factors is None else self.graph.op("Mul", tokens, self._weight(factors))
+
     def _add_and_norm(self, tokens: str, skip: str, norm: Affine, bias: Floats | None = None) -> str:
+        graph, epsilon = self.graph, self.encoder.epsilon
         weights = [self._weight(each) for each in (*norm, bias) if each is not None]
-        return self.graph.op("SkipLayerNormalization", tokens, skip, *weights, epsilon=self.encoder.epsilon)
+        if self.on_gpu:
+            return graph.op("SkipLayerNormalization", tokens, skip, *weights, epsilon=epsilon)
+        # On the CPU that fused operator is not vectorised, and takes six times as long as its parts.
+        if bias is not None:
+            tokens = graph.op("Add", tokens, weights.pop())
+        return graph.op("LayerNormalization", graph.op("Add", tokens, skip), *weights, epsilon=epsilon)
 
     def _weight(self, values: Floats) -> Floats:
         return np.ascontiguousarray(values, self.dtype)

@@ -24,6 +24,9 @@ class Layer(NamedTuple):
     expand: Affine
     contract: Affine
     output_norm: Affine
+    # Factors on the two residual paths, by channel; only a balanced encoder has them.
+    attention_skip: Floats | None = None
+    output_skip: Floats | None = None
 
 
 @dataclass(frozen=True)

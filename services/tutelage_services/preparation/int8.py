@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from tutelage_core.tasks import Floats
 from tutelage_services.preparation.graph import Graph, ints
 
-SIGNED = 128
-# GELU and ReLU give next to nothing below zero, which leaves nearly one more bit for what is above.
-MOSTLY_POSITIVE = 16
+# GELU and ReLU never go below this, which leaves nearly one more bit for what is above zero.
+_ACTIVATION_FLOOR = -0.171
 
 
 class Quantized(NamedTuple):
@@ -25,11 +24,15 @@ class Quantized(NamedTuple):
     zero: int
 
 
-def quantize_tokens(graph: Graph, tokens: str, zero: int = SIGNED) -> Quantized:
-    """`zero` is the byte that stands for 0; whatever it is, no value is clipped."""
+def quantize_tokens(graph: Graph, tokens: str, *, activated: bool = False) -> Quantized:
+    """Each token's scale is the least that clips none of its values."""
+    zero = 16 if activated else 128
     above = graph.op("Mul", graph.op("ReduceMax", tokens, ints(1), keepdims=0), np.float32(1 / (255 - zero)))
-    below = graph.op("Mul", graph.op("ReduceMin", tokens, ints(1), keepdims=0), np.float32(-1 / zero))
-    scales = graph.op("Max", above, below, np.float32(1e-12))
+    if activated:
+        scales = graph.op("Max", above, np.float32(-_ACTIVATION_FLOOR / zero))
+    else:
+        below = graph.op("Mul", graph.op("ReduceMin", tokens, ints(1), keepdims=0), np.float32(-1 / zero))
+        scales = graph.op("Max", above, below, np.float32(1e-12))
     zeros = graph.op("Expand", np.uint8(zero), graph.op("Shape", scales))
     values = graph.op("QuantizeLinear", tokens, scales, zeros, axis=0)
     return Quantized(values, graph.op("Unsqueeze", scales, ints(1)), zero)

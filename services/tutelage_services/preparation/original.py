@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ import torch
 import transformers
 
 from tutelage_core.errors import EngineError, ModelError
+from tutelage_core.tasks import Floats
+from tutelage_services.engines import feeds
 from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.runners import Runner, grouped
@@ -32,6 +34,22 @@ class Original:
     classifier: Classifier | None  # None when the original is an ONNX file
     rows: list[Encoded]
     answers: Outputs
+
+    def norm_outputs(self) -> list[Floats]:
+        """What each layer norm gives, [tokens, width], on half of the texts; the check also has the others."""
+        assert self.classifier is not None
+        arrays = feeds.padded(self.rows[1 : len(probe.TEXTS) : 2], self.facts.tokens.pad_id)
+        filled = arrays["attention_mask"] == 1
+        outputs: list[Floats] = []
+        with ExitStack() as hooks, torch.inference_mode():
+            for module in self.classifier.modules():
+                if isinstance(module, torch.nn.LayerNorm):
+                    hook = module.register_forward_hook(
+                        lambda _, __, result: outputs.append(result.numpy()[filled])
+                    )
+                    hooks.enter_context(hook)
+            self.classifier(*(torch.from_numpy(arrays[name]) for name in self.classifier.inputs))
+        return outputs
 
 
 def load_original(source: Source, threads: int) -> Original:
