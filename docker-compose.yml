@@ -5,7 +5,7 @@ name: tutelage
 x-server: &server
   init: true
   restart: unless-stopped
-  stop_grace_period: 60s  # longer than the server's drain
+  stop_grace_period: 135s  # longer than the server's drain
   healthcheck:
     test:
       - CMD

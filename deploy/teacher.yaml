@@ -18,7 +18,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60  # longer than the pre-stop pause and the server's drain
+      terminationGracePeriodSeconds: 140  # longer than the pre-stop pause and the server's drain
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

@@ -9,39 +9,53 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 from pydantic import TypeAdapter
 
 from tutelage_core.errors import DataError, FormatError
 from tutelage_core.storage import atomic, check_format
-from tutelage_core.tasks import Floats, Task, TaskKind
+from tutelage_core.tasks import Floats, Task
 
 FORMAT_VERSION = 1
 MANIFEST = "_labeled.json"
 PIECE_ROWS = 4096  # of a row group, which is what a reader holds in memory
 
+_ANSWERS = {
+    "single_label": ("label", pa.string()),
+    "multi_label": ("labels", pa.list_(pa.string())),
+    "regression": ("value", pa.float32()),
+}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Which teacher gave the labels."""
+
+    task: Task
+    fingerprint: str
+    max_length: int
+
 
 @dataclass(frozen=True)
 class Manifest:
-    """What was labelled, and by whom. `rows` is None until the last part is written."""
+    """Written after the last part, so it also marks the set as finished."""
 
-    kind: TaskKind
-    labels: tuple[str, ...]
-    pairs: bool
-    fingerprint: str
-    max_length: int
+    teacher: Identity
     input_digest: str
-    input_options: dict[str, Any]
+    rows: int
     part_rows: int
-    rows: int | None = None
 
     @property
-    def task(self) -> Task:
-        return Task(self.kind, self.labels, self.pairs)
+    def parts(self) -> int:
+        return -(-self.rows // self.part_rows)
+
+    def rows_of(self, number: int) -> range:
+        return range(self.rows)[number * self.part_rows : (number + 1) * self.part_rows]
 
     def write(self, folder: Path) -> None:
         with atomic(folder / MANIFEST) as scratch:
@@ -52,19 +66,76 @@ class Manifest:
     def read(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST
         if not path.is_file():
-            raise DataError(f"{folder} has no {MANIFEST}. Give the --out folder of `tutelage label`.")
+            raise DataError(
+                f"{folder} is not a finished labeled set: it has no {MANIFEST}. "
+                "Give the --out folder of `tutelage label`; if that job was stopped, run it again."
+            )
         try:
             fields = dict(json.loads(path.read_bytes()))
             check_format(f"The labeled set {folder}", fields.get("format_version"), FORMAT_VERSION)
             return TypeAdapter(cls).validate_python(fields)
         except (OSError, TypeError, ValueError) as error:
             raise FormatError(
-                f"{path} is damaged or unreadable. Restore it, or label again with --overwrite."
+                f"{path} is damaged or unreadable. Run the same `tutelage label` command again."
             ) from error
+
+
+class Part(NamedTuple):
+    """Consecutive input rows, which become one file."""
+
+    number: int
+    first_row: int
+    texts: list[str]
+    pairs: list[str] | None
+
+    def encode(
+        self, teacher: Identity, logits: Floats, token_counts: ArrayLike, truncated: ArrayLike
+    ) -> bytes:
+        """The Parquet file of these rows with the teacher's answers."""
+        task, rows = teacher.task, len(self.texts)
+        answer, answer_type = _ANSWERS[task.kind]
+        columns: dict[str, Any] = {
+            "row": np.arange(self.first_row, self.first_row + rows, dtype=np.int64),
+            "text": pa.array(self.texts, pa.large_string()),
+            **({"text_pair": pa.array(self.pairs, pa.large_string())} if task.pairs else {}),
+            "logits": pa.FixedSizeListArray.from_arrays(logits.ravel(), len(task.labels)),
+            answer: pa.array(task.name(task.decide(logits)), answer_type),
+            "token_count": np.asarray(token_counts, np.int32),
+            "truncated": np.asarray(truncated, np.bool_),
+            "fingerprint": pa.repeat(teacher.fingerprint, rows),
+        }
+        facts = {
+            "fingerprint": teacher.fingerprint,
+            "labels": task.labels,
+            "first_row": self.first_row,
+            "tokens": int(columns["token_count"].sum()),
+        }
+        sink = pa.BufferOutputStream()
+        table = pa.table(columns, metadata={"tutelage": json.dumps(facts)})
+        pq.write_table(table, sink, row_group_size=PIECE_ROWS, compression="zstd", write_page_checksum=True)
+        return bytes(sink.getvalue())
 
 
 def part_path(folder: Path, number: int) -> Path:
     return folder / f"part-{number:07d}.parquet"
+
+
+class Footer(NamedTuple):
+    tokens: int
+    pieces: int
+
+
+def read_footer(folder: Path, number: int, manifest: Manifest) -> Footer | None:
+    """None unless the part is there, whole, and the one that the manifest expects."""
+    rows = manifest.rows_of(number)
+    try:
+        footer = pq.read_metadata(part_path(folder, number))
+        facts = json.loads(footer.metadata[b"tutelage"])
+        found = (facts["fingerprint"], facts["first_row"], footer.num_rows)
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
+        return None
+    expected = (manifest.teacher.fingerprint, rows.start, len(rows))
+    return Footer(facts["tokens"], footer.num_row_groups) if found == expected else None
 
 
 def _damaged(path: Path) -> FormatError:
@@ -80,24 +151,26 @@ class LabeledSet:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         manifest = Manifest.read(self.folder)
-        if manifest.rows is None:
-            raise DataError(f"{folder} is unfinished. Run the same `tutelage label` command to finish it.")
-        self.task = manifest.task
-        self.fingerprint = manifest.fingerprint
-        self.max_length = manifest.max_length
+        self.task = manifest.teacher.task
+        self.fingerprint = manifest.teacher.fingerprint
+        self.max_length = manifest.teacher.max_length
         self.rows = manifest.rows
         self.digest = hashlib.sha256(json.dumps(asdict(manifest), sort_keys=True).encode()).hexdigest()
         self.tokens = 0
         self._pieces: list[tuple[Path, int]] = []
-        for number, first in enumerate(range(0, self.rows, manifest.part_rows)):
-            self._add(part_path(self.folder, number), first, min(manifest.part_rows, self.rows - first))
+        for number in range(manifest.parts):
+            path, footer = part_path(self.folder, number), read_footer(self.folder, number, manifest)
+            if footer is None:
+                raise _damaged(path)
+            self.tokens += footer.tokens
+            self._pieces += [(path, group) for group in range(footer.pieces)]
 
     @property
     def pieces(self) -> int:
         return len(self._pieces)
 
     def read(self, piece: int) -> tuple[list[str], list[str] | None, Floats]:
-        """The student's texts, their pairs if the task has them, and the teacher's logits."""
+        """The texts, their pairs if the task has them, and the teacher's logits."""
         path, group = self._pieces[piece]
         columns = ["text", "logits", *(["text_pair"] if self.task.pairs else [])]
         try:
@@ -108,14 +181,3 @@ class LabeledSet:
         logits = np.array(table["logits"].combine_chunks().flatten(), np.float32)
         pairs = table["text_pair"].to_pylist() if self.task.pairs else None
         return table["text"].to_pylist(), pairs, logits.reshape(len(table), -1)
-
-    def _add(self, path: Path, first: int, rows: int) -> None:
-        try:
-            footer = pq.read_metadata(path)
-            facts = json.loads(footer.metadata[b"tutelage"])
-        except (OSError, KeyError, TypeError, ValueError, pa.ArrowException) as error:
-            raise _damaged(path) from error
-        if (facts["fingerprint"], facts["first_row"], footer.num_rows) != (self.fingerprint, first, rows):
-            raise _damaged(path)
-        self.tokens += facts["tokens"]
-        self._pieces += [(path, group) for group in range(footer.num_row_groups)]

@@ -4,6 +4,7 @@ Each user locks a file of its own, which the system unlocks however the process 
 """
 
 import hashlib
+import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ class Lease:
         with suppress(OSError), _gate(entry):
             _is_leased(entry)  # clears what killed processes left
             lock.acquire()
+            os.utime(entry)  # its last use, even if it is only read
         self.release = weakref.finalize(self, lock.release)
 
 

@@ -1,0 +1,37 @@
+"""`tutelage demo`."""
+
+import shlex
+import sys
+from pathlib import Path
+from shutil import which
+from typing import Annotated
+
+from typer import Option
+
+from tutelage.cli.distill import print_summary
+
+TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+BUDGET = 200_000  # about two minutes of that teacher on two cores
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = Path("runs/demo"),
+    teacher: Annotated[str, Option(metavar="URL|MODEL", help="A positive/negative classifier.")] = TEACHER,
+    budget: Annotated[int, Option(metavar="WORDS", help="Words in the transfer set.")] = BUDGET,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+) -> None:
+    """Distil a sentiment student from the example data, in a few minutes."""
+    from tutelage.workflows.demo import NEW_TEXTS, distill_examples
+
+    result = distill_examples(teacher, out, budget=budget, overwrite=overwrite)
+    print_summary(result)
+    print("\nThe student on new text:")
+    student = result.student
+    for text, row in zip(NEW_TEXTS, student.task.predictions(student.logits(NEW_TEXTS)), strict=True):
+        print(f"  {row['label']:<8}  {row['score']:.2f}  {text}")
+    # After `make demo` the venv is not active, and the bare name would not be found.
+    program = "tutelage" if which("tutelage") else shlex.join([sys.executable, "-m", "tutelage"])
+    folder = shlex.quote(str(out))
+    print(f"\nThe example data is model-written and model-labelled. The report is {out / 'report.html'}.")
+    print(f"Try your own text:  echo 'a fine film' | {program} predict {folder}")
+    print(f"Serve the student:  {program} serve {folder}")
