@@ -16,7 +16,7 @@ from tutelage_core.tasks import TaskKind
 
 log = logging.getLogger("tutelage")
 
-_COMMA_NUMBER = re.compile(r"[-+]?\d+(,\d+)?")
+_COMMA_NUMBER = re.compile(r"[-+]?\d[\d.\s]*(,\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
@@ -28,17 +28,18 @@ def infer_kind(records: Sequence[Record]) -> TaskKind:
     written = [cell for cell in cells if isinstance(cell, str)]
     numbers = [cell for cell in written if is_number(cell)]
     fractions = [cell for cell in numbers if not float(cell).is_integer()]
+    commas = [cell for cell in written if "," in cell]
+    if commas and all(map(_COMMA_NUMBER.fullmatch, written)):
+        record = next(record for record in records if record.label == commas[0])
+        raise DataError(
+            f"{record.where}: the label {record.label!r} could be a number with a decimal comma or two class "
+            "numbers. Pass --task regression or --task multi_label."
+        )
     if fractions and sum(cells[cell] for cell in numbers) > len(records) / 2:
         log.info(
             "Labels such as %s are read as values to predict (regression); --task changes that.", fractions[0]
         )
         return "regression"
-    if all(map(_COMMA_NUMBER.fullmatch, written)) and len(numbers) < len(written):
-        record = next(record for record in records if "," in str(record.label))
-        raise DataError(
-            f"{record.where}: the label {record.label!r} could be a number with a decimal comma or two class "
-            "numbers. Pass --task regression or --task multi_label."
-        )
     # "Food, drink" is one class unless its parts also stand in other cells.
     sets = {frozenset(map(label_key, _split(cell))): cell for cell in written}
     uses = Counter(label for labels in sets for label in labels)

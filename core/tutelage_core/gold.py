@@ -11,13 +11,16 @@ import numpy as np
 from tutelage_core import answers
 from tutelage_core.dev_slice import choose_dev, row_digest
 from tutelage_core.errors import DataError, UsageError
-from tutelage_core.labels import Matching, list_labels, match_labels
+from tutelage_core.labels import Matching, label_key, list_labels, match_labels
 from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
+from tutelage_core.tables.columns import is_number
 from tutelage_core.tasks import Targets, Task, TaskKind
 
 __all__ = ["Gold", "GoldData", "load_gold", "row_digest"]
 
 log = logging.getLogger("tutelage")
+
+_TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,10 @@ def _read(
             f"No row of {name} has both a text and a label. Check the file and --label-column; "
             "text without labels goes to --unlabeled."
         )
+    last = labelled[-1]
+    sums_up = label_key(last.row.text).rstrip(":") in _TOTALS and is_number(str(last.label))
+    if sums_up and all(record.label != last.label for record in labelled[:-1]):
+        raise DataError(f"{last.where} looks like a row of totals, not an example. Remove it.")
     if textless:
         log.warning(
             "Rows with a label and no text are left out: %d, first at %s.", len(textless), textless[0].where

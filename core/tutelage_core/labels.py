@@ -29,8 +29,9 @@ class Matching:
 
 
 def label_key(label: str) -> str:
-    """Labels with one key are one class, whatever their case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    """Labels with one key are one class, whatever their case, spacing, Unicode form or closing period."""
+    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return key[:-1] if key.endswith(".") and key[-2:-1].isalnum() else key
 
 
 def list_labels(labels: Iterable[str], most: int = 30) -> str:
@@ -127,9 +128,10 @@ def check_matching(
     if task.kind == "single_label":
         counts = np.zeros((len(task.labels),) * 2)
         np.add.at(counts, (gold, answers), 1)
-        support = counts.sum(axis=1)
+        support, given = counts.sum(axis=1), counts.sum(axis=0)
     else:
-        counts, support = gold.T.astype(np.float64) @ answers, gold.sum(axis=0)
+        counts = gold.T.astype(np.float64) @ answers
+        support, given = gold.sum(axis=0), answers.sum(axis=0)
     if (counts.diagonal() >= counts.max(axis=1)).all():
         return
     from scipy.optimize import linear_sum_assignment
@@ -137,19 +139,21 @@ def check_matching(
     best = linear_sum_assignment(counts + 0.25 * np.eye(len(counts)), maximize=True)[1].tolist()
     moves: dict[int, int] = {}
     for cycle in _cycles(best):
-        new, old = counts[cycle, [best[at] for at in cycle]], counts[cycle, cycle]
+        columns = [best[at] for at in cycle]
+        new, old = counts[cycle, columns], counts[cycle, cycle]
         # Every class must gain: a model that gives one answer to everything is bad, not mismatched.
-        each_gains = ((new > support[cycle] / 2) & (new > old) | (support[cycle] == 0)).all()
+        fits = (new > support[cycle] / 2) & (new > given[columns] / 2)
+        each_gains = (fits & (new > old) | (support[cycle] == 0)).all()
         if each_gains and new.sum() - old.sum() > 2.5 * np.sqrt(new.sum() + old.sum()):
             moves |= {at: best[at] for at in cycle}
     if not moves:
         return
     now, then = counts.trace(), sum(counts[at, moves.get(at, at)] for at in range(len(counts)))
-    columns = matching.columns if matching else {name: at for at, name in enumerate(task.labels)}
+    matched = matching.columns if matching else {name: at for at, name in enumerate(task.labels)}
     names = matching.model_names if matching else [str(at) for at in range(len(counts))]
     suggestion = {
         label: names[moves.get(at, at)]
-        for label, at in sorted({label_key(label): at for label, at in columns.items()}.items())
+        for label, at in sorted({label_key(label): at for label, at in matched.items()}.items())
         if at in moves or _column(label, names if matching else task.labels) != at
     }
     raise UsageError(

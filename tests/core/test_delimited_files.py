@@ -74,7 +74,7 @@ def test_texts_and_labels_that_look_missing_or_numeric_stay_text(tmp_path):
 def test_quotes_in_an_unquoted_tsv_are_text(tmp_path, rows):
     content = "text\tlabel\n" + "".join(f"{text}\tpos\n" for text in rows)
     assert gold(tmp_path, "a.tsv", content) == [(text, "pos") for text in rows]
-    assert texts(tmp_path, "b.tsv", "text\n" + "\n".join(rows[:1] + ["next"])) == [rows[0], "next"]
+    assert texts(tmp_path, "b.tsv", "text\n" + "\n".join([rows[0], "next"])) == [rows[0], "next"]
 
 
 def test_an_open_quote_in_a_csv_swallows_nothing(tmp_path):
@@ -127,6 +127,10 @@ def test_unlabeled_text_needs_no_header(tmp_path, name, lines):
 
 def test_one_column_keeps_its_commas_and_its_empty_cells(tmp_path):
     assert texts(tmp_path, "a.csv", 'text\ndull, slow\n""\n"a, b"\n') == ["dull, slow", "", "a, b"]
+
+
+def test_one_column_under_export_details(tmp_path):
+    assert texts(tmp_path, "a.csv", "# Exported in May\nText\nfine\n") == ["fine"]
 
 
 def test_columns_are_chosen_by_name_or_position(tmp_path):

@@ -71,7 +71,7 @@ FILES = {
     "columns.json": json.dumps(COLUMNS),
     "pandas.json": json.dumps({name: dict(enumerate(cells)) for name, cells in COLUMNS.items()}),
     "split.json": json.dumps({"columns": ["text", "label"], "index": [0, 1, 2], "data": ROWS}),
-    "uneven.jsonl": '{"Text":"a fine café","label":"pos"}\n\n{"LABEL":"neg","text":"dull"}\n{"text":"no label yet"}',
+    "uneven.jsonl": LINES.replace("text", "Text", 1).replace(', "label": null', "").replace("\n", "\n\n"),
     "fasttext.txt": "__label__pos a fine café\ndull __label__neg\nno label yet\n",
     "table.txt": "text\tlabel\na fine café\tpos\ndull\tneg\nno label yet\t\n",
     "a [final].tsv.gz": "sentence\tlabel\na fine café\tpos\ndull\tneg\nno label yet\t\n",
@@ -270,7 +270,7 @@ def test_hub_addresses(tmp_path):
 from pathlib import Path
 from tutelage_core.errors import DataError
 from tutelage_core.tables import read_texts
-for source in ["reviews/data/train-*.csv", "reviews@main/data/train-1.csv", "reviews/none.csv", "other/a.csv"]:
+for source in ["reviews/data/train-*.csv", "reviews@main/data/train-1.csv", "reviews/no.csv", "other/a"]:
     try:
         print([row.text for row in read_texts(Path("hf://datasets/acme/" + source))])
     except DataError as error:

@@ -37,12 +37,19 @@ _PAIRS = (
 )
 _TEXT_NAMES = {*" ".join(_TEXT).split(), *(first for first, _ in _PAIRS)}
 _LABEL_NAMES = set(" ".join(_LABEL).split())
-_COUNTERS = {"", "id", "idx", "index", "qid", "unnamed0"}
+# Columns that are never taken for the text or the label unless the user names them.
+_BOOKKEEPING = re.compile(
+    r"|.*id|idx|index(level0)?|no|unnamed\d+|date.*|.*(date|time|timestamp|edat)|url|split|source"
+)
 _TITLE_ROWS = 30
 
 
 def plain_name(name: str) -> str:
     return re.sub(r"[\s_\-.:\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def is_bookkeeping(name: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(plain_name(name)))
 
 
 def filled(row: Sequence[str]) -> int:
@@ -63,7 +70,7 @@ def find_header(head: Rows, options: TableOptions) -> int | None:
     candidates = sorted((index for index, count in enumerate(roles) if count), key=lambda at: -roles[at])
     for index in candidates:
         row, above = head[index], [other for other in head[:index] if filled(other)]
-        if roles[index] == 2:
+        if roles[index] == 2 or [plain_name(cell) for cell in row] == ["text"]:
             return index
         # One usual name may be a label called "question" in a file that has no header.
         if len(row) > 1 and any(
@@ -103,7 +110,7 @@ def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
             if found:
                 choices = " or ".join(repr(names[at]) for at in found)
                 raise DataError(f"{where}: the {role} could be {choices}. Choose with --{role}-column.")
-        rest = [at for at in free if plain[at] not in _COUNTERS and plain[at] not in _LABEL_NAMES]
+        rest = [at for at in free if not is_bookkeeping(names[at]) and plain[at] not in _LABEL_NAMES]
         if len(rest) != 1 or (role == "label" and plain[rest[0]] in _TEXT_NAMES):
             raise DataError(f"{where}: no {role} column among {listing}. Name it with --{role}-column.")
         log.info("%s: taking column %r as the %s.", where, names[rest[0]], role)
@@ -159,6 +166,7 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
         rest = [at for at in range(width) if at != label]
         names = ["text", "text_pair"][:texts]
         names.insert(label, "label")
+        log.info("%s is no header; taking the columns as %s.", where, ", ".join(names))
         return names, Columns(
             (rest[0],), rest[1] if request.pairs else None, (label,) if request.labels else ()
         )
@@ -191,5 +199,5 @@ def _label_position(head: Rows) -> int | None:
         return at
     # A label that never comes again may be a column's name, unless a sentence stands beside it.
     words = max(len(cell.split()) for cell in head[0])
-    few = len(set(others)) == len(others) < 10 and not any(map(is_number, others))
+    few = len(others) < 10 and not any(map(is_number, others))
     return at if " " not in first and words >= (2 if few else 4) else None

@@ -75,9 +75,10 @@ def _is_json(line: str, request: Request, *, is_txt: bool) -> bool:
 def _is_header(line: str, request: Request) -> bool:
     """Stricter than in a CSV file, because a first text such as "Review, please" must stay a text."""
     for separator in SEPARATORS:
-        cells = split_line(line, separator)
+        cells = split_line(line, separator) or [""]
         roles = columns.known_roles(cells, request.options)
-        if len(cells) > 1 and roles and (request.options.text_columns or " " not in line or roles == 2):
+        unlike_prose = separator == "\t" or " " not in line or columns.is_bookkeeping(cells[0])
+        if len(cells) > 1 and roles and (roles == 2 or unlike_prose or request.options.text_columns):
             return True
     return False
 

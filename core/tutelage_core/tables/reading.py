@@ -67,10 +67,13 @@ def content_digest(source: Source) -> str:
 
 def _tables(source: Source, request: Request) -> Iterator[Table]:
     parts = find_parts(source)
-    tables = (
-        [open_python(source, request)] if parts is None else (open_table(part, request) for part in parts)
-    )
-    return (table for table in tables if table)
+    if parts is None and (table := open_python(source, request)):
+        yield table
+    for part in parts or []:
+        if table := open_table(part, request):
+            yield table
+        else:
+            log.warning("There are no rows in %s.", name_of(part))
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
