@@ -44,6 +44,7 @@ class FakeEngine:
         self.seconds = seconds
         self.batches = []
         self.broken = False
+        self.pause_at = None  # the number of a batch to hold until `open` is set
         self.open = threading.Event()
         self.open.set()
 
@@ -68,6 +69,8 @@ class FakeEngine:
 
     def run(self, rows, features=False):
         self.batches.append([list(row.ids) for row in rows])
+        if len(self.batches) == self.pause_at:
+            self.open.clear()
         self.open.wait()
         time.sleep(self.seconds)
         if self.broken or any(word_ids("poison")[0] in row.ids for row in rows):

@@ -6,6 +6,7 @@ import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
 from contextlib import aclosing
+from functools import cache
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
@@ -235,9 +236,13 @@ def check_key(key: str) -> str:
     return key
 
 
+# Reading them takes tens of milliseconds, which would stall the loop of whoever makes a client.
+_public_authorities = cache(httpx.create_ssl_context)
+
+
 def _tls(ca_file: str | Path | None) -> ssl.SSLContext:
     if ca_file is None:
-        return httpx.create_ssl_context()
+        return _public_authorities()
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:

@@ -19,6 +19,7 @@ MSGPACK = "application/msgpack"
 _DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("float32", "int32", "int64")}
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _MAX_FIELDS = 32
+_MAX_LIST = 2**15
 
 Message = TypeVar("Message", bound=BaseModel)
 
@@ -95,7 +96,16 @@ def _from_msgpack(body: bytes, max_containers: int | None) -> Any:
     def refuse(code: int, data: bytes) -> None:
         raise ValueError("extension types are not used")
 
-    return msgpack.unpackb(body, list_hook=count, object_hook=count, ext_hook=refuse, max_map_len=1024)
+    # msgpack allocates a list at its declared length, before reading any of it.
+    longest = max(max_containers, _MAX_LIST)
+    try:
+        return msgpack.unpackb(
+            body, list_hook=count, object_hook=count, ext_hook=refuse, max_array_len=longest, max_map_len=1024
+        )
+    except ValueError as error:
+        if "max_array_len" in str(error):
+            raise TooLargeError(f"The body declares a list of over {longest:,} items. Send fewer.") from None
+        raise
 
 
 def _brackets(body: bytes) -> int:

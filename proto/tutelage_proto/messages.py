@@ -13,7 +13,9 @@ REQUEST_HEADER = "x-request-id"
 
 # fail_fast: a body of a million wrong items must cost one error, not a million.
 Texts = Annotated[list[str], Field(fail_fast=True)]
-Ids = Annotated[list[Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]], Field(fail_fast=True)]
+Ids = Annotated[
+    list[Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]], Field(fail_fast=True)
+]
 
 
 class Labeled(NamedTuple):

@@ -32,7 +32,7 @@ _ERRORS: dict[int, type[TutelageError]] = {
 class Setback(Exception):
     """A failure that a later attempt, or another replica, may not meet.
 
-    `answered`: something speaks HTTP there. `busy`: it is healthy, and asked for `pause` seconds.
+    `answered`: a teacher is there. `busy`: it is healthy, and asked for `pause` seconds.
     """
 
     def __init__(self, reason: str, *, answered: bool = False, busy: bool = False, pause: float = 0) -> None:
@@ -79,13 +79,14 @@ class Replica:
             return False
 
     async def request(self, route: str, body: bytes | None = None) -> Any:
-        """A reply may rightly take minutes, so we wait for as long as the server shows that it lives."""
+        """Rows may rightly take minutes, so we wait for as long as the server shows that it lives."""
         self.in_flight += 1
         exchange = asyncio.ensure_future(self._exchange(route, body))
         try:
             while not (await asyncio.wait([exchange], timeout=self._patience))[0]:
-                if not await self.healthy("/health/live") and not exchange.done():
-                    raise Setback("it has stopped answering")
+                lives = route != "/v1/info" and await self.healthy("/health/live")
+                if not lives and not exchange.done():
+                    raise Setback("it does not answer")
             return self._read(exchange.result())
         finally:
             self.in_flight -= 1
@@ -122,7 +123,7 @@ class Replica:
             after = response.headers.get("retry-after", "")
             raise Setback(reason, answered=True, busy=True, pause=int(after) if after.isdecimal() else 1)
         if status == 408 or status > 500 or (status == 500 and message is None):
-            raise Setback(reason, answered=True)
+            raise Setback(reason, answered=message is not None)
         if status in (401, 403):
             raise UnauthorizedError(
                 f"The teacher at {self.name} needs a valid key. Set TUTELAGE_API_KEY or pass --api-key."

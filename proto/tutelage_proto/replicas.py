@@ -11,12 +11,13 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from tutelage_core.errors import TeacherChangedError, UnavailableError, UsageError
 from tutelage_core.progress import duration
+from tutelage_proto import codec
 from tutelage_proto.messages import Info
 from tutelage_proto.replica import Replica, Setback
 
 log = logging.getLogger("tutelage")
 
-_FIRST_CONTACT_SECONDS = 4
+_FIRST_CONTACT_SECONDS = 5
 _LONGEST_BACKOFF = 3.0
 _PROBE_SECONDS = 1.0
 
@@ -47,20 +48,24 @@ class Replicas:
 
     async def meet(self) -> Info:
         """Wait for a first replica, then check that the others serve the same model."""
-        info = Info.model_validate(await self.request("/v1/info"))
+        info = codec.validate(Info, await self.request("/v1/info"))
         if len(self._replicas) > 1:
             await asyncio.gather(*map(self._compare, self._replicas))
         return info
 
     async def request(self, route: str, body: bytes | None = None) -> Any:
+        started = time.monotonic()
         first_failure: float | None = None
 
         def out_of_time(state: RetryCallState) -> bool:
             nonlocal first_failure
             first_failure = first_failure or time.monotonic()
-            allowed = self._wait if self._answered else min(self._wait, _FIRST_CONTACT_SECONDS)
-            waited = time.monotonic() - max(first_failure, self._last_success)
-            return waited >= allowed and state.attempt_number > len(self._replicas)
+            if not self._answered:
+                late = time.monotonic() - started >= min(self._wait, _FIRST_CONTACT_SECONDS)
+                return late and state.attempt_number >= len(self._replicas)
+            # Even with no time to wait, a connection that went stale deserves a second try.
+            late = time.monotonic() - max(first_failure, self._last_success) >= self._wait
+            return late and state.attempt_number > len(self._replicas)
 
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(Setback), stop=out_of_time, wait=self._pause, reraise=True

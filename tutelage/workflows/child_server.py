@@ -34,9 +34,8 @@ def main() -> None:
 
 
 def _serve(settings: dict[str, Any], parent: int) -> None:
-    from tutelage_services.engines.loading import load_engine
-
     from tutelage_services.engines.base import EngineOptions
+    from tutelage_services.engines.loading import load_engine
     from tutelage_services.listener import listen
     from tutelage_services.server import Server
     from tutelage_services.settings import ServerOptions

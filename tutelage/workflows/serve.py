@@ -13,7 +13,6 @@ log = logging.getLogger("tutelage")
 def serve(model: str, engine: EngineOptions, options: ServerOptions) -> None:
     with listen(options) as listener:
         from tutelage_services.engines.loading import load_engine
-
         from tutelage_services.server import Server
 
         server = Server(partial(load_engine, model, engine), options, listener)

@@ -41,7 +41,7 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        request_id = _plain(request, REQUEST_HEADER) or token_hex(8)
+        request_id = _plain(request.headers.get(REQUEST_HEADER, "")) or token_hex(8)
         started, status, caller = time.monotonic(), _HUNG_UP, "-"
 
         async def stamp(message: Message) -> None:
@@ -83,7 +83,9 @@ class Gate:
 
     def _caller(self, request: Request) -> str:
         name = self._keys.name(request.headers.get("authorization", ""))
-        return name or _plain(request, CLIENT_HEADER) or (request.client.host if request.client else "local")
+        # Behind a proxy even the address comes from a header.
+        address = _plain(request.client.host) if request.client else None
+        return name or _plain(request.headers.get(CLIENT_HEADER, "")) or address or "unknown"
 
     def _refusal(self, request: Request, error: TutelageError) -> Response:
         self._metrics.errors.labels(error.code).inc()
@@ -97,7 +99,6 @@ class Gate:
         return response
 
 
-def _plain(request: Request, header: str) -> str | None:
+def _plain(value: str) -> str | None:
     """A caller's own id, if it is safe to put in a header, a log line and a metric."""
-    value = request.headers.get(header, "")
     return value if _PLAIN_ID.fullmatch(value) else None
