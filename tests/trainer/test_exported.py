@@ -72,6 +72,7 @@ def test_it_can_teach_without_changing(archive):
 def test_arrays_are_taken_and_other_inputs_refused(archive):
     module, (x, ids) = load_exported(archive[1]), inputs(3)
     torch.testing.assert_close(module(x.double().numpy(), ids.int().numpy()), module(x, ids))
+    torch.testing.assert_close(load_exported(archive[1]).double()(x, ids)[0].float(), module(x, ids)[0])
     for wrong, message in [
         (("text", ids), "not str"),
         ((np.array(["a"]), ids), "numeric array"),

@@ -31,10 +31,12 @@ class ExportedModule(nn.Module):
         self._keywords = list(program.call_spec.in_spec.child(1).context)
         examples = [node.meta.get("val") for node in self.exported.graph.nodes if node.op == "placeholder"]
         self._dtypes = [value.dtype if isinstance(value, Tensor) else None for value in examples]
-        self._shapes = [list(value.shape) for value in examples if isinstance(value, Tensor)]
         self._shapes = [
-            [size if isinstance(size, int) else "any" for size in shape] for shape in self._shapes
+            [size if isinstance(size, int) else "any" for size in value.shape]
+            for value in examples
+            if isinstance(value, Tensor)
         ]
+        self._weight_dtypes = {weight.dtype for weight in self.parameters()}
         for weight in self.parameters():
             weight.requires_grad_(weight.is_floating_point())
         self.register_state_dict_post_hook(_drop_child_name)
@@ -75,17 +77,18 @@ class ExportedModule(nn.Module):
         dtype = self._dtypes[position]
         if dtype is None:
             return value
+        weight = next((weight for weight in self.parameters() if weight.is_floating_point()), None)
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            device = next((weight.device for weight in self.parameters()), None)
-            value = torch.as_tensor(value.copy(), device=device)
+            value = torch.as_tensor(value.copy(), device=None if weight is None else weight.device)
         if not isinstance(value, Tensor):
             raise UsageError(
                 f"Input {position} must be a tensor or a numeric array, not {type(value).__name__}."
             )
-        if value.is_floating_point() != dtype.is_floating_point or (value.dtype == torch.bool) != (
-            dtype == torch.bool
-        ):
+        if not (torch.can_cast(value.dtype, dtype) and torch.can_cast(dtype, value.dtype)):
             raise UsageError(f"Input {position} must be {dtype}, not {value.dtype}.")
+        # Floats follow the weights if those were converted after loading, as by `.double()`.
+        if dtype.is_floating_point and weight is not None and weight.dtype not in self._weight_dtypes:
+            dtype = weight.dtype
         return value.to(dtype)
 
 

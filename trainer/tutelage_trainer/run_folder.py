@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tutelage_core.errors import FormatError, StorageError, UsageError
+from tutelage_core.errors import FormatError, UsageError
 from tutelage_core.storage import atomic, check_format, previous, sweep
 
 FORMAT_VERSION = 1
@@ -32,13 +32,9 @@ FINETUNE = Layout(
     "finetune",
     "finetune.json",
     (
-        "metrics.json",
-        "config.json",
-        "model.safetensors",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "seen_rows.bin",
-        "checkpoints",
+        *("metrics.json", "config.json", "model.safetensors", "seen_rows.bin", "checkpoints"),
+        *("tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
+        *("vocab.txt", "vocab.json", "merges.txt", "bpe.codes", "spiece.model", "sentencepiece.bpe.model"),
     ),
 )
 
@@ -99,8 +95,8 @@ def _is_ours(out: Path, layout: Layout) -> bool:
     try:
         return read_json(out / layout.config_file).get("tutelage") == layout.command
     except FormatError:
-        # The record is damaged, so go by the names of what lies beside it.
-        return (out / _LOCK).exists() or any((out / name).exists() for name in layout.outputs)
+        # The record is damaged, so go by what only a run leaves behind.
+        return (out / _LOCK).exists()
     except OSError:
         return False
 
@@ -114,7 +110,7 @@ def _locked(out: Path) -> Iterator[None]:
     except Timeout:
         raise UsageError(f"Another process is using {out}. Wait for it, or choose another --out.") from None
     except OSError as error:
-        raise StorageError(f"Could not write to {out}: {error.strerror}. Choose another --out.") from error
+        raise UsageError(f"Could not write to {out}: {error.strerror}. Choose another --out.") from error
     try:
         yield
     finally:

@@ -28,7 +28,8 @@ class LoadReport:
         shapes = [f"{name} {list(old)} for {list(new)}" for name, (old, new) in self.mismatched.items()]
         groups = {"Missing": self.missing, "Of another shape": shapes, "Unused": self.unused}
         lines = [f"{title}: {', '.join(names)}." for title, names in groups.items() if names]
-        return "\n".join([f"Loaded {len(self.loaded)} tensors.", *lines])
+        total = len(self.loaded) + len(self.missing) + len(self.mismatched)
+        return "\n".join([f"Loaded {len(self.loaded)} of {total} tensors.", *lines])
 
 
 def load_matching(

@@ -57,9 +57,7 @@ def sample(gold: Gold, count: int | None, seed: int) -> Gold:
     """At most `count` rows, drawn from the whole file, which may be sorted by class."""
     if count is None or count >= len(gold):
         return gold
-    rows = np.sort(np.random.default_rng(seed).choice(len(gold), count, replace=False))
-    pairs = None if gold.pairs is None else [gold.pairs[row] for row in rows]
-    return Gold([gold.texts[row] for row in rows], pairs, gold.targets[rows])
+    return gold.take(sorted(np.random.default_rng(seed).choice(len(gold), count, replace=False).tolist()))
 
 
 def _split(rows: Rows, size: int) -> list[Rows]:

@@ -1,5 +1,6 @@
 """A Hugging Face encoder with a head for the user's task: loading, its parts, and the loss."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,15 @@ class Classifier:
         if positions <= 0:
             return 512
         return int(positions - (0 if padding is None else padding + 1))
+
+    def digest(self) -> str:
+        """Of the weights as loaded, since a Hub id or a folder can come to mean another model."""
+        digest = hashlib.sha256()
+        for name, weight in self.model.base_model.named_parameters():
+            # A pooler that the base lacks is drawn at random, which need not repeat on another machine.
+            if not name.startswith("pooler."):
+                digest.update(weight.detach().contiguous().numpy().data)
+        return digest.hexdigest()[:16]
 
     def trainable(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
@@ -139,8 +149,13 @@ def _load(recipe: Recipe, task: Task) -> tuple[Any, Any, bool]:
         config.label2id = {label: index for index, label in enumerate(task.labels)}
         config.problem_type = _PROBLEM_TYPES[task.kind]
         tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.base, **source)
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            recipe.base, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, **source
+        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+            recipe.base,
+            config=config,
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **source,
         )
     except (OSError, ValueError, SafetensorError) as error:
         where = "folder" if Path(recipe.base).is_dir() else "Hub id or folder"
@@ -148,6 +163,13 @@ def _load(recipe: Recipe, task: Task) -> tuple[Any, Any, bool]:
             f"Could not load {recipe.base}: {str(error).splitlines()[0]} "
             f"BASE is the {where} of a Hugging Face encoder, with its config, weights and tokenizer."
         ) from error
+    drawn = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    if lacking := sorted(
+        n for n in drawn if n.startswith(f"{model.base_model_prefix}.") and ".pooler." not in n
+    ):
+        raise ModelError(
+            f"{recipe.base} lacks weights that its config needs, such as {lacking[0]}. Use another base."
+        )
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ModelError(
             f"{recipe.base} has no tokenizer files. Save the model's tokenizer into that folder."
