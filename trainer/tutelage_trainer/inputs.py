@@ -104,9 +104,7 @@ def _with_old_labels(data: GoldData, old: Manifest, teacher: Task | None) -> Gol
     """Give the old student's labels a place in the task, under the names that it had for them."""
     task = data.task
     if (task.kind, task.pairs) != (old.task.kind, old.task.pairs):
-        raise UsageError(
-            "--init-from needs a student of the same task, on single texts or on pairs as this run is."
-        )
+        raise UsageError("--init-from needs a student of the same task and inputs (single texts or pairs).")
     if task.kind == "regression":
         return data
     labels = list(task.labels if teacher else old.task.labels)

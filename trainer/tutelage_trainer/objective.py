@@ -31,7 +31,8 @@ def class_weights(task: Task, settings: Settings, targets: Targets | None) -> Te
         for name, weight in wanted.items():
             if name.casefold() not in names or not weight > 0:
                 raise UsageError(
-                    f"--class-weights needs labels from {list(task.labels)} with weights above 0, not {name}={weight}."
+                    f"--class-weights needs labels from {list(task.labels)} "
+                    f"with weights above 0, not {name}={weight}."
                 )
             weights[names.index(name.casefold())] = weight
     elif targets is None:

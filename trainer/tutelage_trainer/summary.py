@@ -35,14 +35,15 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
     lines = [
         {
             "gold": f"Scores are on {dev['rows']:,} dev rows, which also chose the best step.",
-            "teacher": f"There is no gold dev set: scores are against the teacher, on {dev['rows']:,} held-out rows.",
+            "teacher": f"With no gold dev, scores are against the teacher, on {dev['rows']:,} held-out rows.",
             "train": "No class has two rows, so none was held out: scores are on the training rows.",
         }[figures["dev_labels"]]
     ]
     if (alone := figures.get("gold_alone", {}).get(name, -1)) > dev[name]:
         lines.append(
             f"The distilled student is worse than on gold alone: {_score(name, dev[name])} against "
-            f"{_score(name, alone)}. Raise --gold-weight, add --unlabeled text like your own, or use a better teacher."
+            f"{_score(name, alone)}. Raise --gold-weight, add --unlabeled text like your own, "
+            "or use a better teacher."
         )
     if dev.get("never_predicted"):
         lines.append(
@@ -50,7 +51,8 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
         )
     if student["share_cut"]:
         lines.append(
-            f"{student['share_cut']:.1%} of the gold and dev rows are cut, at {student['max_length']} words (--max-length)."
+            f"{student['share_cut']:.1%} of the gold and dev rows are cut, "
+            f"at {student['max_length']} words (--max-length)."
         )
     if teacher.get("dev_rows_left_out"):
         lines.append(
@@ -64,8 +66,10 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
         lines.append(_advice(teacher, settings))
     if student["fallback_threshold"] is not None:
         lines.append(
-            f"`serve --fallback TEACHER_URL` passes on rows under a confidence of {student['fallback_threshold']:.3f}. "
-            f"On dev that is {student['fallback_share']:.0%} of them, and comes within half a point of the teacher."
+            f"`serve --fallback TEACHER_URL` passes on rows under a confidence of "
+            f"{student['fallback_threshold']:.3f}. "
+            f"On dev that is {student['fallback_share']:.0%} of them, "
+            "and comes within half a point of the teacher."
         )
     return lines
 

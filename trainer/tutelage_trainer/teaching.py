@@ -78,8 +78,8 @@ def live_teaching(
         }
         if facts["dev_rows_trained_on"]:
             log.warning(
-                "%d of the %d dev rows trained the teacher, so dev scores flatter it. Use the --dev file or the "
-                "--transfer-seed that `finetune` had.",
+                "%d of the %d dev rows trained the teacher, so dev scores flatter it. "
+                "Use the --dev file or the --transfer-seed that `finetune` had.",
                 facts["dev_rows_trained_on"],
                 len(dev_rows),
             )

@@ -1,5 +1,6 @@
 """Split text of any script into words, and join words into text again."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -15,17 +16,21 @@ MASKS = (UNKNOWN, "<unk>")  # how teachers spell the unknown word, folded
 # Scripts written without spaces are split by character.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _LETTER = rf"[[\p{{L}}\p{{N}}--{_UNSPACED}]\p{{M}}]"
-# English endings stand alone, so that "doesn't" and the treebanks' "does n't" are the same words.
-_ENDING = rf"(?:n't|'s|'re|'ve|'ll|'d|'m)(?!{_LETTER})"
-_WORD = regex.compile(
-    rf"\[unk\]|<unk>|{_ENDING}|{_LETTER}+(?=n't(?!{_LETTER}))|{_LETTER}+|[\p{{L}}\p{{N}}\p{{P}}\p{{S}}]\p{{M}}*",
-    regex.VERSION1,
-)
+_ENDING = "(?:n't|'s|'re|'ve|'ll|'d|'m)"
+
+
+def _word_pattern(letter: str, other: str) -> str:
+    """English endings stand alone, so that "doesn't" and the treebanks' "does n't" are the same words."""
+    return rf"\[unk\]|<unk>|{_ENDING}(?!{letter})|{letter}+(?=n't(?!{letter}))|{letter}+|{other}"
+
+
+_PATTERN = _word_pattern(_LETTER, r"[\p{L}\p{N}\p{P}\p{S}]\p{M}*")
+# Two shortcuts to the same words, each several times faster: for common Chinese, and for ASCII.
+_WORD = regex.compile(rf"[\u4e00-\u9fff]\p{{M}}*+|{_PATTERN}", regex.VERSION1)
+_ASCII_WORD = re.compile(_word_pattern("[a-z0-9]", "[!-~]"), re.IGNORECASE)
 _WRITTEN_WORD = regex.compile(_WORD.pattern, regex.VERSION1 | regex.IGNORECASE)
-_NO_SPACE = regex.compile(
-    rf" (?=[.,!?;:)](?: |$)|{_ENDING}|{_UNSPACED})|(?<={_UNSPACED}\p{{M}}*|\() ",
-    regex.VERSION1 | regex.IGNORECASE,
-)
+_NO_SPACE = re.compile(rf" (?=[-.,!?;:)](?: |$)|{_ENDING}(?: |$))|(?<=[-(]) ", re.IGNORECASE)
+_UNSPACED_SPACE = regex.compile(rf" (?:(?={_UNSPACED})|(?<={_UNSPACED}\p{{M}}* ))(?!\p{{M}})")
 
 
 class Memo(dict[str, Value], Generic[Value]):
@@ -57,9 +62,9 @@ def fold(text: str) -> str:
 
 
 def find_words(folded: str) -> list[str]:
-    if folded.isalnum() and folded.isascii():
-        return [folded]
-    return list(_WORD.findall(folded))
+    if folded.isascii():
+        return [folded] if folded.isalnum() else _ASCII_WORD.findall(folded)
+    return list(_WORD.findall(folded, concurrent=False))
 
 
 def scan_words(folded: str) -> Iterable[str]:
@@ -77,11 +82,14 @@ def split_words(text: str) -> list[str]:
 
 def written_words(text: str) -> list[str]:
     """The words in their own letter case, which a teacher may read."""
-    return list(_WRITTEN_WORD.findall(_plain(text)))
+    if text.isascii():
+        return _ASCII_WORD.findall(text)
+    return list(_WRITTEN_WORD.findall(_plain(text), concurrent=False))
 
 
 def join_words(words: Iterable[str]) -> str:
-    return str(_NO_SPACE.sub("", " ".join(words)))
+    text = _NO_SPACE.sub("", " ".join(words))
+    return text if text.isascii() else str(_UNSPACED_SPACE.sub("", text))
 
 
 def _plain(text: str) -> str:

@@ -19,6 +19,7 @@ RowSource = Callable[[], Iterable[Row]]
 
 _BACKGROUND_WORDS = 200_000  # read from the head of each source, to learn which words are merely common
 _LIKENESS_WEIGHT = 4.0  # against Gumbel noise, whose spread is about 1.3
+_WHOLE_BONUS = 1.5  # a text that stands alone teaches more than a piece of a document
 _GOLD_PRIORITY = 1e6
 
 
@@ -68,11 +69,11 @@ def sample_real(
             held -= dropped.words
             sample.complete = False
 
-    for item in _pieces(gold, shape, dev, shape.max_length):
+    for item, _ in _pieces(gold, shape, dev, shape.max_length):
         offer(item, _GOLD_PRIORITY)
-    for item in chain.from_iterable(_pieces(source(), shape, dev, shape.long) for source in unlabeled):
+    for item, whole in chain.from_iterable(_pieces(source(), shape, dev, shape.long) for source in unlabeled):
         score = sum(map(likeness.get, item.words, repeat(0.0)))
-        offer(item, _LIKENESS_WEIGHT * score / math.sqrt(len(item.words) or 1))
+        offer(item, _LIKENESS_WEIGHT * score / math.sqrt(len(item.words) or 1) + _WHOLE_BONUS * whole)
     sample.rows = sorted(heap, reverse=True)
     return sample
 
@@ -82,15 +83,18 @@ def _mixed(value: int) -> int:
     return (value * 0x9E3779B97F4A7C15 >> 32) & 0xFFFFFFFF
 
 
-def _pieces(rows: Iterable[Row], shape: Shape, dev: Set[bytes], longest: int) -> Iterator[Measured]:
+def _pieces(
+    rows: Iterable[Row], shape: Shape, dev: Set[bytes], longest: int
+) -> Iterator[tuple[Measured, bool]]:
+    """Each row or its pieces, and whether it is the whole row."""
     for row in rows:
         whole = shape.measure(row)
         if len(whole.words) <= longest or whole.key in dev:
-            yield whole
+            yield whole, True
         elif row.pair is not None or row.teacher_text is not None:  # two texts cannot be cut in step
-            yield shape.measure(shape.cut(row))
+            yield shape.measure(shape.cut(row)), False
         else:
-            yield from (shape.measure(Row(piece)) for piece in shape.pieces(row.text))
+            yield from ((shape.measure(Row(piece)), False) for piece in shape.pieces(row.text))
 
 
 def _likeness(gold: Sequence[Row], unlabeled: Sequence[RowSource], shape: Shape) -> dict[str, float]:

@@ -1,17 +1,17 @@
 """How transfer rows are compared, measured and cut."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import NamedTuple
 
-import regex
-
 from tutelage_core.student.featuriser import Split, splitter
 from tutelage_core.student.words import join_words, split_words, written_words
 from tutelage_core.tables import Row
 
-_SENTENCE_END = regex.compile(r"(?<=[.!?…।؟]['\"”’)]?)(?<!\b\p{Lu}\p{Ll}?\.)\s+|(?<=[。！？])|\n+")
+# A full stop after an initial or a title such as "Mr" ends nothing.
+_SENTENCE_END = re.compile(r"([.!?…।؟](?<!\b[A-Z]\.)(?<!\b[DMSJ][rst]\.)['\"”’)]?\s|[。！？\n]+)")
 
 
 class Measured(NamedTuple):
@@ -68,7 +68,8 @@ class Shape:
         """A document in pieces of about the typical length, which end where its sentences do."""
         held: list[str] = []
         held_words = 0
-        for sentence in _SENTENCE_END.split(text):
+        parts = _SENTENCE_END.split(text)
+        for sentence in map(str.__add__, parts[::2], [*parts[1::2], ""]):
             count = len(splitter(self.split, sentence))
             if held and held_words + count > self.long:
                 yield " ".join(held)

@@ -14,6 +14,7 @@ _MASK_RATE = 0.1
 _SWAP_RATE = 0.2
 _SPAN_RATE = 0.5
 _SHORT_SPAN = (2, 6)
+_CONTEXT_WORDS = 200_000  # of the pool, read to learn which words stand in like places
 _EDGE = ""  # the neighbour of a text's first and last word
 
 
@@ -85,7 +86,8 @@ class Synthesiser:
 
     def _stand_in(self, words: list[str], place: int, random: Random) -> str:
         """A word seen between the same two neighbours, or else beside the rarer of them."""
-        before, after = _neighbours(words, place)
+        before = words[place - 1].lower() if place else _EDGE
+        after = words[place + 1].lower() if place + 1 < len(words) else _EDGE
         sides = sorted([(before, None), (None, after)], key=lambda side: len(self._contexts[side]))
         for context in ((before, after), *sides):
             if len(seen := self._contexts[context]) > 2 and (word := random.choice(seen)) != words[place]:
@@ -95,21 +97,19 @@ class Synthesiser:
     @cached_property
     def _contexts(self) -> dict[tuple[str | None, str | None], list[str]]:
         contexts: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
+        read = 0
         for words in self._texts:
-            for place, word in enumerate(words):
-                before, after = _neighbours(words, place)
-                for context in ((before, after), (before, None), (None, after)):
-                    contexts[context].append(word)
+            around = [_EDGE, *map(str.lower, words), _EDGE]
+            for before, word, after in zip(around, words, around[2:], strict=False):
+                contexts[before, after].append(word)
+                contexts[before, None].append(word)
+                contexts[None, after].append(word)
+            if (read := read + len(words)) > _CONTEXT_WORDS:
+                break
         # Each word once, so that a rare word is as likely a stand-in as "the".
         for context, words in contexts.items():
             contexts[context] = list(dict.fromkeys(words))
         return contexts
-
-
-def _neighbours(words: list[str], place: int) -> tuple[str, str]:
-    return words[place - 1].lower() if place else _EDGE, words[place + 1].lower() if place + 1 < len(
-        words
-    ) else _EDGE
 
 
 def _span(words: list[str], length: int, random: Random) -> list[str]:

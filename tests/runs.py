@@ -1,0 +1,44 @@
+"""Small real runs, for tests that need a student."""
+
+import pytest
+
+from tests.tiny_models import reviews
+
+QUICK = {"steps": 120, "width": 16, "learning_rate": 0.02, "evaluate_every": 40, "baseline": False}
+
+
+def write_rows(path, rows, header=("text", "label")):
+    path.write_text("".join("\t".join(map(str, row)) + "\n" for row in [header, *rows]), encoding="utf-8")
+    return path
+
+
+def train_student(folder, rows=None, **settings):
+    """A run folder with a gold-only student. A row is (text, label), (text, pair, label) or a dict."""
+    from tutelage import distill
+
+    rows = reviews(300, 1) if rows is None else rows
+    names = ["text", "label"] if len(rows[0]) == 2 else ["text", "text_pair", "label"]
+    records = [row if isinstance(row, dict) else dict(zip(names, row, strict=True)) for row in rows]
+    return distill(out=folder, train=records, **QUICK | settings).out
+
+
+@pytest.fixture(scope="session")
+def review_files(tmp_path_factory):
+    """The paths of train, dev and unlabeled files in the tiny teacher's language."""
+    folder = tmp_path_factory.mktemp("reviews")
+    unlabeled = folder / "unlabeled.txt"
+    unlabeled.write_text("".join(text + "\n" for text, _ in reviews(600, 13)), encoding="utf-8")
+    return {
+        "train": write_rows(folder / "train.tsv", reviews(60, 11)),
+        "dev": write_rows(folder / "dev.tsv", reviews(100, 12)),
+        "unlabeled": unlabeled,
+    }
+
+
+@pytest.fixture(scope="session")
+def student_dir(tmp_path_factory, teacher_url, review_files):
+    """The run folder of a `bow` distilled from the tiny teacher."""
+    from tutelage import distill
+
+    out = tmp_path_factory.mktemp("run") / "student-run"
+    return distill(out=out, teacher=teacher_url, budget=8000, **review_files, **QUICK | {"steps": 300}).out
