@@ -10,7 +10,7 @@ os.environ.pop("TUTELAGE_API_KEY", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.tiny_models", "tests.servers"]
+pytest_plugins = ["tests.tiny_models", "tests.servers", "tests.runs"]
 
 
 @pytest.fixture(scope="session", autouse=True)
