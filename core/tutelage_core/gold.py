@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Gold:
         return Gold([self.texts[row] for row in rows], pairs, self.targets[list(rows)])
 
     def digests(self) -> list[bytes]:
-        return list(map(row_digest, self.texts, self.pairs or [None] * len(self)))
+        return list(map(row_digest, self.texts, self.pairs or repeat(None)))
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ def test_parts_of_a_folder_or_glob_come_in_natural_order(tmp_path):
         write(tmp_path / name, content)
     for name in ("_SUCCESS", ".DS_Store", "README.md", "~$part.xlsx"):
         write(tmp_path / name, "no data")
-    assert texts(tmp_path) == texts(f"{tmp_path}/part-*") == ["a", "b", "c"]
+    assert texts(tmp_path) == texts(f"{tmp_path}/*") == ["a", "b", "c"]
     assert texts([tmp_path / "part-10.txt", tmp_path / "part-1.csv"]) == ["c", "a"]
 
 

@@ -115,6 +115,7 @@ def test_values_are_regression():
         (("1.5", "2.5", "n/a"), {}, "row 3: the label 'n/a'"),
         (range(50), {}, "50 different labels.*--task regression"),
         ((["a", "b"],), {"kind": "single_label"}, "row 1 has 2 labels"),
+        (("cut \ud83d",), {}, "row 1: .*lone surrogate"),
         (("", None), {}, "No row .* has both a text and a label"),
         (("1",), {"known": TEACHER, "kind": "regression"}, "2 outputs"),
     ],

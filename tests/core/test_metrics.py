@@ -110,7 +110,7 @@ def test_agreement_and_kl():
     assert compare(SINGLE, ours, theirs) == pytest.approx({"agreement": 0.5, "kl": kl}, rel=1e-5)
     kl = sum(special.rel_entr(special.expit(sign * theirs), special.expit(sign * ours)) for sign in (1, -1))
     assert compare(MULTI, ours, theirs)["kl"] == pytest.approx(kl.sum(1).mean(), rel=1e-5)
-    assert compare(VALUE, ours[:, :1], ours[:, :1] + 2) == pytest.approx({"agreement": 1, "rmse": 2})
+    assert compare(VALUE, ours[:, :1], ours[:, :1] + 2) == pytest.approx({"agreement": 1, "teacher_rmse": 2})
 
 
 @pytest.mark.parametrize("task", [SINGLE, MULTI])

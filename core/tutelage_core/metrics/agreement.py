@@ -20,12 +20,15 @@ def uncalibrated(task: Task) -> Task:
 def compare(task: Task, student_logits: Floats, teacher_logits: Floats) -> dict[str, float]:
     """`agreement` is the share of rows with the same answer, and `kl` the mean KL(teacher ‖ student).
 
-    For regression `agreement` is the correlation, and `rmse` stands in for `kl`.
+    For regression `agreement` is the correlation, and `teacher_rmse` stands in for `kl`.
     """
     ours, theirs = task.decide(student_logits), uncalibrated(task).decide(teacher_logits)
     gaps = row_gaps(task, student_logits, teacher_logits)
     if task.kind == "regression":
-        return {"agreement": score_answers("pearson", ours, theirs), "rmse": float(np.sqrt(gaps.mean()))}
+        return {
+            "agreement": score_answers("pearson", ours, theirs),
+            "teacher_rmse": float(np.sqrt(gaps.mean())),
+        }
     return {"agreement": score_answers("accuracy", ours, theirs), "kl": float(gaps.mean())}
 
 

@@ -11,6 +11,7 @@ TITLES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "agreement": "agreement",
+    "teacher_rmse": "RMSE from the teacher",
     "kl": "KL",
 }
 
@@ -18,4 +19,4 @@ TITLES = {
 def show(name: str, value: float) -> str:
     if name in ("accuracy", "micro_f1", "macro_f1", "calibration_error", "agreement"):
         return f"{value:.1%}"
-    return f"{value:.4g}" if name in ("rmse", "mae") else f"{value:.3f}"
+    return f"{value:.4g}" if name in ("rmse", "mae", "teacher_rmse") else f"{value:.3f}"

@@ -1,5 +1,6 @@
 """From a cell of any typed format to text. Nothing is ever read as a number or as missing by its spelling."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from tutelage_core.tables.records import Label
 
 _YES = {"1", "1.0", "true", "yes", "y", "x"}
 _NO = {"0", "0.0", "false", "no", "n", ""}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _FORMULA_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
@@ -30,11 +32,17 @@ def as_text(cell: Any) -> str:
 def as_label(cell: Any) -> Label:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, list | tuple | set):
-        return tuple(label for item in cell if (label := as_text(item).strip()))
+        return tuple(label for item in cell if (label := _one_label(item)))
+    return _one_label(cell) or None
+
+
+def _one_label(cell: Any) -> str:
     label = as_text(cell).strip()
+    if _SURROGATE.search(label):
+        raise ValueError(f"the label {label!a} holds half of a character (a lone surrogate). Retype it.")
     if label in _FORMULA_ERRORS:
         raise ValueError(f"the label is the spreadsheet error {label}. Mend the formula, or clear the cell.")
-    return label or None
+    return label
 
 
 def ticked(names: Sequence[str], cells: Sequence[Any]) -> Label:

@@ -151,6 +151,7 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
     names = [str(at + 1) for at in range(width)]
     shown = ", ".join(repr(cell[:30]) for cell in head[0][:12])
     if width == 1 and not (request.labels or request.pairs):
+        log.info("%s is no known column name, so it is read as a text.", where)
         return ["text"], Columns((0,))
     if options.text_columns:
         if missing := [name for name in options.text_columns if not name.isdecimal()]:

@@ -60,7 +60,7 @@ def _document_rows(document: Any, request: Request) -> Iterable[Any]:
         return _transposed(document) if all(isinstance(value, list) for value in values) else [document]
     lists = [value for value in values if isinstance(value, list)]
     if len(lists) == 1:  # {"data": [...]}
-        return lists[0]
+        return list(lists[0])
     return values if all(isinstance(value, dict) for value in values) else [document]
 
 

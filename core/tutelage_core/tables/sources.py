@@ -19,7 +19,9 @@ STDIN = Path("-")
 
 # `Path` folds the two slashes of an address into one.
 _HUB = re.compile(r"hf:/+datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
-_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[sc]e|thumbs|desktop)(\.|$)|dataset_infos?\.json", re.I)
+_NOT_DATA = re.compile(
+    r"([._]|~\$).*|(readme|licen[sc]e)(\.md|\.txt)?|thumbs\.db|desktop\.ini|dataset_infos?\.json", re.I
+)
 _SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|validation|test)(?![a-z])")
 
 
@@ -53,7 +55,8 @@ def _local(root: Path, pattern: str, typed: str) -> list[Path]:
     if os.path.exists(root / pattern):
         matches = [root / pattern]
     else:
-        matches = [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]
+        found = (root / match for match in glob.glob(pattern, root_dir=root, recursive=True))
+        matches = [match for match in found if not _NOT_DATA.fullmatch(match.name)]
     if not matches:
         raise DataError(f"No file matches {typed}. Check the path.")
     files = {file for match in matches for file in (_walk(match) if match.is_dir() else [match])}
@@ -71,7 +74,7 @@ def natural_order(name: str) -> tuple[list[Any], str]:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for entry in folder.iterdir():
-        if not _NOT_DATA.match(entry.name):
+        if not _NOT_DATA.fullmatch(entry.name):
             yield from _walk(entry) if entry.is_dir() else [entry]
 
 

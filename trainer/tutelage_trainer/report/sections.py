@@ -55,7 +55,7 @@ class Sections:
             teacher = self.teacher[name]
             kept = f"the student keeps {student[name] / teacher:.0%} of it" if teacher > 0 else ""
             close = compare(self.task, run.student_logits, run.teacher_logits)
-            gap = "kl" if "kl" in close else "rmse"
+            gap = "kl" if "kl" in close else "teacher_rmse"
             agreement = show("agreement" if gap == "kl" else "pearson", close["agreement"])
             cards.append(("teacher", f"Teacher {title}", show(name, teacher), kept))
             cards.append(("plain", "Agreement", agreement, f"{TITLES[gap]} {show(gap, close[gap])}"))
