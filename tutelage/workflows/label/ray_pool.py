@@ -81,18 +81,17 @@ class RayLabeller:
 
     def label(self, corpus: Corpus, wanted: Set[int], teacher: Identity) -> Generator[tuple[int, bytes]]:
         import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         pool = replace(self._pool, actors=min(self._pool.actors, len(wanted)))
         log.info("Using %d actor(s), each with %d CPU(s) and %d GPU.", pool.actors, pool.cpus, pool.gpus)
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # we show progress and errors ourselves
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         start = ray.data.from_items([0])
         start.context.target_max_block_size = 1  # so that no parts are joined: each is a unit of work
         start.context.enable_progress_bars = False
         start.context.raise_original_map_exception = True
         # The reader takes no CPU from the actors, and runs on a head node that offers none.
-        parts = start.map_batches(read_parts, fn_args=(corpus, wanted), num_cpus=0, scheduling_strategy=here)
+        parts = start.map_batches(read_parts, fn_args=(corpus, wanted), num_cpus=0, label_selector=here)
         files = parts.map_batches(
             Actor,
             fn_constructor_args=(self._model, teacher),
