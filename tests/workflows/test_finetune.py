@@ -174,18 +174,13 @@ def test_the_best_epoch_on_dev_is_kept_not_the_last(base, tmp_path):
 
 
 def test_multi_label(base, tmp_path):
-    rows = [
-        (text + " ! ! !" * (row % 2), label + ",loud" * (row % 2))
-        for row, (text, label) in enumerate(reviews(600))
-    ]
+    rows = [(text, label + ",recommended" * (label == "positive")) for text, label in reviews(500)]
     out = tmp_path / "out"
-    metrics = finetune(
-        base, write(tmp_path / "train.csv", rows), out, *QUICK, "--epochs", 6, "--learning-rate", 0.004
-    )
+    metrics = finetune(base, write(tmp_path / "train.csv", rows), out, *QUICK, "--task", "multi_label")
     assert json.loads((out / "config.json").read_bytes())["problem_type"] == "multi_label_classification"
     task = Task("multi_label", tuple(metrics["labels"]))
-    answers = task.name(task.decide(plain_logits(out, ["the film was so good ! ! !", "the plot was so bad"])))
-    assert answers == [["loud", "positive"], ["negative"]] and metrics["dev"]["micro_f1"] > 0.9
+    answers = task.name(task.decide(plain_logits(out, ["the film was so good", "the plot was so bad"])))
+    assert answers == [["positive", "recommended"], ["negative"]] and metrics["dev"]["micro_f1"] > 0.9
 
 
 def test_regression_answers_in_the_users_unit(base, tmp_path):

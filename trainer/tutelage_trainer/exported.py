@@ -39,8 +39,8 @@ class ExportedModule(nn.Module):
         self._weight_dtypes = {weight.dtype for weight in self.parameters()}
         for weight in self.parameters():
             weight.requires_grad_(weight.is_floating_point())
-        self.register_state_dict_post_hook(_drop_child_name)
-        self.register_load_state_dict_pre_hook(_add_child_name)
+        self.register_state_dict_post_hook(_drop_child_name)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_add_child_name)  # type: ignore[no-untyped-call]
         self.eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

@@ -123,7 +123,7 @@ class Merged(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`.to()`, `.cuda()` and `.double()` all come through here, and should move the teacher too."""
-        self.teacher._apply(fn)
+        self.teacher._apply(fn)  # type: ignore[no-untyped-call]
         super()._apply(fn, recurse)
         return self
 

@@ -74,13 +74,13 @@ class Objective(nn.Module):
     def __init__(self, terms: Mapping[str, Term]) -> None:
         super().__init__()
         # Not a ModuleDict, which refuses such ordinary names as "type" or "layer.1".
-        self.titles = list(terms)
-        self.terms = nn.ModuleList(terms.values())
+        self.terms = dict(terms)
+        self.parts = nn.ModuleList(terms.values())
         self.names = list(dict.fromkeys(name for term in terms.values() for name in term.names))
 
     def forward(self, tensors: Mapping[str, Any]) -> Losses:
         total, values = torch.zeros(()), {}
-        for title, term in zip(self.titles, self.terms, strict=True):
+        for title, term in self.terms.items():
             try:
                 value = term(tensors)
             except UsageError as error:
