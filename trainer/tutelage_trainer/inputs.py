@@ -116,8 +116,8 @@ def _with_old_labels(data: GoldData, old: Manifest, teacher: Task | None) -> Gol
             ]
             if not places:
                 raise UsageError(
-                    f"The teacher has no label {name!r}, which the student of --init-from keeps. The teacher has "
-                    f"{list_labels(teacher.labels)}. Use a teacher with all of the student's labels, or none."
+                    f"The teacher has no label {name!r}, which the student of --init-from keeps. "
+                    f"It has {list_labels(teacher.labels)}. Use a teacher with all of the student's, or none."
                 )
             labels[places[0]] = name
         return replace(data, task=replace(task, labels=tuple(labels)))
