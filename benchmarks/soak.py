@@ -1,4 +1,4 @@
-"""Many callers against one real server for minutes, some hanging up: is any row wrong or lost, does memory grow?
+"""Many callers on one real server for minutes, some hanging up: no row wrong or lost, and flat memory.
 
 The model is a tiny BERT built on the spot, so that the server and not the engine is what gets worn.
 Every reply is checked against logits computed outside the server. Exits 1 on any fault.

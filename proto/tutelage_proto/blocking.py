@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from tutelage_core.tasks import Floats
-from tutelage_proto.client import AsyncTeacherClient
+from tutelage_proto.client import AsyncTeacherClient, request_rows
 from tutelage_proto.gathering import closed_error
 from tutelage_proto.messages import Info, Labeled
 from tutelage_proto.streams import Row, chunks, columns
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class ClientOptions(TypedDict, total=False):
-    batch_size: int
+    batch_size: int | None
     concurrency: int
     api_key: str | None
     max_length: int | None
@@ -35,7 +35,7 @@ class TeacherClient:
 
     def __init__(self, url: str | Sequence[str], **options: Unpack[ClientOptions]) -> None:
         self._client = AsyncTeacherClient(url, **options)
-        self.batch_size = self._client.batch_size
+        self._batch_size = options.get("batch_size")
         self.concurrency = self._client.concurrency
         self.max_length = self._client.max_length
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -81,7 +81,7 @@ class TeacherClient:
         """Each row's logits, in order, reading `batch_size * concurrency` rows ahead at most."""
         ahead: deque[Future[Floats]] = deque()
         try:
-            for chunk in chunks(rows, self.batch_size):
+            for chunk in chunks(rows, request_rows(self.info(), self._batch_size)):
                 ahead.append(self._submit(self._client.logits(*columns(chunk))))
                 while ahead and (len(ahead) >= self.concurrency or ahead[0].done()):
                     yield from _result(ahead.popleft())

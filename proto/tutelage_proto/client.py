@@ -27,7 +27,8 @@ from tutelage_proto.streams import Row, columns, ready_chunks
 class AsyncTeacherClient:
     """Asks a Tutelage server, or several replicas of one, for logits.
 
-    `batch_size` rows travel in a request, and `concurrency` requests are in flight at most.
+    `batch_size` rows travel in a request (by default 64, or 512 to a teacher on a GPU), and
+    `concurrency` requests are in flight at most.
     `api_key` defaults to TUTELAGE_API_KEY. `max_length` cuts rows shorter than the teacher would.
     An outage is waited out for `wait` seconds. After `patience` seconds with no reply the client
     checks that the server lives. `ca_file` names the authority behind a private certificate.
@@ -37,7 +38,7 @@ class AsyncTeacherClient:
         self,
         url: str | Sequence[str],
         *,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         concurrency: int = 8,
         api_key: str | None = None,
         max_length: int | None = None,
@@ -48,14 +49,14 @@ class AsyncTeacherClient:
         urls = [url] if isinstance(url, str) else list(dict.fromkeys(url))
         if not urls:
             raise UsageError("Give at least one teacher URL.")
-        if batch_size < 1 or concurrency < 1 or (max_length is not None and max_length < 1):
+        if any(count is not None and count < 1 for count in (batch_size, concurrency, max_length)):
             raise UsageError("batch_size, concurrency and max_length must be at least 1.")
         if wait < 0 or patience <= 0:
             raise UsageError("wait cannot be negative, and patience must be positive.")
-        self.batch_size, self.concurrency, self.max_length = batch_size, concurrency, max_length
+        self._batch_size, self.concurrency, self.max_length = batch_size, concurrency, max_length
         headers, tls = _headers(api_key), _tls(ca_file)
         self._replicas = Replicas([Replica(url, headers, tls, patience) for url in urls], wait)
-        self._gatherer = Gatherer(self._send, batch_size, concurrency)
+        self._gatherer = Gatherer(self._send, concurrency)
         self._meeting: asyncio.Task[Info] | None = None
         self._closed = False
 
@@ -114,16 +115,16 @@ class AsyncTeacherClient:
             vectors = np.empty((0, info.feature_width or 0), np.float32) if features else None
             logits = np.empty((0, len(info.labels)), np.float32)
             return Labeled(logits, np.empty(0, np.int64), np.empty(0, np.bool_), vectors)
-        size = min(self.batch_size, info.limits.max_rows)
+        size = request_rows(info, self._batch_size)
         if len(whole.texts) <= size:
-            return await self._gatherer.submit(whole)
+            return await self._gatherer.submit(whole, size)
         starts = range(0, len(whole.texts), size)
         remaining = iter(starts)
         parts: dict[int, Labeled] = {}
 
         async def work() -> None:
             for start in remaining:
-                parts[start] = await self._gatherer.submit(whole.rows(start, start + size))
+                parts[start] = await self._gatherer.submit(whole.rows(start, start + size), size)
 
         workers = [asyncio.create_task(work()) for _ in starts[: self.concurrency]]
         try:
@@ -143,7 +144,8 @@ class AsyncTeacherClient:
 
         async def feed() -> None:
             try:
-                async with aclosing(ready_chunks(rows, self.batch_size)) as chunks:
+                size = request_rows(await self.info(), self._batch_size)
+                async with aclosing(ready_chunks(rows, size)) as chunks:
                     async for chunk in chunks:
                         await room.acquire()
                         ahead.put_nowait(asyncio.create_task(self.logits(*columns(chunk))))
@@ -168,8 +170,6 @@ class AsyncTeacherClient:
         """Halves a chunk that is too large, be it for the server or for a proxy before it."""
         limits = (await self.info()).limits
         try:
-            if len(chunk.texts) > limits.max_rows:
-                raise TooLargeError
             return await self._post(chunk, limits.max_body_bytes)
         except TooLargeError:
             rows = len(chunk.texts)
@@ -210,6 +210,11 @@ class AsyncTeacherClient:
         if len(labeled.logits) != len(chunk.texts) or not np.isfinite(labeled.logits).all():
             raise EngineError("The teacher's reply does not hold finite logits for each row.")
         return labeled
+
+
+def request_rows(info: Info, batch_size: int | None) -> int:
+    """A GPU is fast enough for the cost of a request to matter; elsewhere small ones lose less to a fault."""
+    return min(batch_size or (512 if info.device == "cuda" else 64), info.limits.max_rows)
 
 
 def _strings(name: str, values: Iterable[str]) -> list[str]:

@@ -28,12 +28,14 @@ class _Call(NamedTuple):
 
 
 class Gatherer:
-    def __init__(self, send: Callable[[Chunk], Awaitable[Labeled]], rows: int, concurrency: int) -> None:
-        self._send, self._rows, self._concurrency = send, rows, concurrency
+    def __init__(self, send: Callable[[Chunk], Awaitable[Labeled]], concurrency: int) -> None:
+        self._send, self._concurrency = send, concurrency
+        self._rows = 0
         self._waiting: deque[_Call] = deque()
         self._sending: set[asyncio.Task[None]] = set()
 
-    async def submit(self, chunk: Chunk) -> Labeled:
+    async def submit(self, chunk: Chunk, request_rows: int) -> Labeled:
+        self._rows = request_rows
         loop = asyncio.get_running_loop()
         call = _Call(chunk, loop.create_future())
         self._waiting.append(call)

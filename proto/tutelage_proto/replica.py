@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import ssl
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import httpx
@@ -19,7 +20,8 @@ from tutelage_core.errors import (
 )
 from tutelage_proto import codec
 
-_CONNECT_SECONDS = 5
+_TIMEOUTS = httpx.Timeout(None, connect=5).as_dict()
+_url = lru_cache(httpx.URL)
 _ERRORS: dict[int, type[TutelageError]] = {
     400: MalformedError,
     413: TooLargeError,
@@ -57,31 +59,37 @@ class Replica:
             raise UsageError("A teacher's URL must look like http://127.0.0.1:8000.")
         self.name = str(address.copy_with(userinfo=b"")).rstrip("/")
         self.up = True
-        self.in_flight = 0
         self._patience = patience
-        # The caller bounds concurrency, so the pool need not, and can never time out.
-        self._http = httpx.AsyncClient(
-            base_url=address,
-            headers=headers,
-            verify=tls,
-            trust_env=not (is_loopback(address.host) or address.host in ("0.0.0.0", "::")),
-            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=5),
-        )
+        self._base, self._tls = str(address).rstrip("/"), tls
+        self._headers = httpx.Headers({**headers, "content-type": codec.MSGPACK})
+        self._direct = is_loopback(address.host) or address.host in ("0.0.0.0", "::")
+        # One httpx client a connection: a shared pool polls all its connections several times a request,
+        # and can time out. The caller bounds concurrency.
+        self._idle: list[httpx.AsyncClient] = []
+        self._exchanges: set[asyncio.Task[httpx.Response]] = set()
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._exchanges)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        for exchange in self._exchanges:
+            exchange.cancel()
+        await asyncio.gather(*self._exchanges, return_exceptions=True)
+        while self._idle:
+            await self._idle.pop().aclose()
 
     async def healthy(self, route: str) -> bool:
         try:
-            return (await self._http.get(route, timeout=self._patience)).is_success
-        except (httpx.HTTPError, OSError):
+            return (await asyncio.wait_for(self._exchange(route, None), self._patience)).is_success
+        except (Setback, UsageError, TimeoutError):
             return False
 
     async def request(self, route: str, body: bytes | None = None) -> Any:
         """Rows may rightly take minutes, so we wait for as long as the server shows that it lives."""
-        self.in_flight += 1
-        exchange = asyncio.ensure_future(self._exchange(route, body))
+        exchange = asyncio.create_task(self._exchange(route, body))
+        self._exchanges.add(exchange)
+        exchange.add_done_callback(self._forget)
         try:
             while not (await asyncio.wait([exchange], timeout=self._patience))[0]:
                 lives = route != "/v1/info" and await self.healthy("/health/live")
@@ -89,22 +97,39 @@ class Replica:
                     raise Setback("it does not answer")
             return self._read(exchange.result())
         finally:
-            self.in_flight -= 1
-            if not exchange.cancel() and not exchange.cancelled():
-                exchange.exception()
+            exchange.cancel()
+
+    def _forget(self, exchange: asyncio.Task[httpx.Response]) -> None:
+        self._exchanges.remove(exchange)
+        if not exchange.cancelled():
+            exchange.exception()  # or asyncio logs the failure of one that nobody waits for any more
 
     async def _exchange(self, route: str, body: bytes | None) -> httpx.Response:
+        http = self._idle.pop() if self._idle else self._connection()
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            _url(self._base + route),
+            headers=self._headers,
+            content=body,
+            extensions={"timeout": _TIMEOUTS},
+        )
         try:
-            if body is None:
-                return await self._http.get(route)
-            return await self._http.post(route, content=body, headers={"content-type": codec.MSGPACK})
-        except (httpx.RequestError, OSError) as error:
+            response = await http.send(request)
+        except BaseException as error:
+            await http.aclose()
+            if not isinstance(error, httpx.RequestError | OSError):
+                raise
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise UsageError(
                     f"The certificate of {self.name} is not trusted: {error}. "
                     "Name the certificate of its authority with --ca-file."
                 ) from error
             raise Setback(str(error).rstrip(".") or type(error).__name__) from error
+        self._idle.append(http)
+        return response
+
+    def _connection(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(verify=self._tls, trust_env=not self._direct)
 
     def _read(self, response: httpx.Response) -> Any:
         status = response.status_code

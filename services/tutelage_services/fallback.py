@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from tutelage_services.settings import FallbackOptions
 log = logging.getLogger("tutelage")
 
 _RETRY_SECONDS = 1.0
+_REQUEST_ROWS = 32
+_UNSUGGESTED_THRESHOLD = 0.8
 
 
 class Fallback:
@@ -37,9 +40,8 @@ class Fallback:
             raise UsageError("--fallback needs a confidence, and a regression student gives none.")
         threshold = manifest.fallback_threshold if options.threshold is None else options.threshold
         if threshold is None:
-            raise UsageError(
-                "This student carries no suggested threshold. Give one, such as --fallback-threshold 0.8."
-            )
+            threshold = _UNSUGGESTED_THRESHOLD
+            log.warning("This student carries no suggested threshold. Choose one with --fallback-threshold.")
         self._threshold: float = threshold
         self._teacher_labels: list[str] = list(manifest.teacher_labels or self._task.labels)
         self._max_length: int | None = manifest.teacher_max_length
@@ -65,53 +67,52 @@ class Fallback:
     async def predictions(self, query: TextQuery, logits: Floats, top_k: int | None) -> list[dict[str, Any]]:
         rows = [row | {"answered_by": "student"} for row in self._task.predictions(logits, top_k)]
         if rows and (unsure := np.flatnonzero(self._task.confidence(logits) < self._threshold).tolist()):
-            answers = {} if self._recovery else await self._ask(query, unsure, top_k)
-            for row, answer in answers.items():
+            answers = [] if self._recovery else await self._ask(query, unsure, top_k)
+            for row, answer in zip(unsure, answers, strict=False):
                 rows[row] = answer | {"answered_by": "teacher"}
             self._metrics.fallback_rows.labels("teacher").inc(len(answers))
             self._metrics.fallback_rows.labels("student").inc(len(unsure) - len(answers))
         return rows
 
-    async def _ask(self, query: TextQuery, rows: list[int], top_k: int | None) -> dict[int, dict[str, Any]]:
-        """The time limit restarts with each answer, so that a large request is not taken for an outage."""
-        answers: dict[int, dict[str, Any]] = {}
+    async def _ask(self, query: TextQuery, rows: list[int], top_k: int | None) -> list[dict[str, Any]]:
+        """Predictions for as many of `rows` as the teacher got to.
+
+        The time limit restarts with each reply, so that a large request is not taken for an outage.
+        """
         inputs = [(query.texts[row], query.pairs[row] if query.pairs else None) for row in rows]
         received: list[Floats] = []
         try:
             async with asyncio.timeout(self._options.timeout) as limit:
                 task, columns = await self._teacher()
                 async for logits in self._client.stream(inputs):
-                    if len(received) % self._client.batch_size == 0:
+                    if len(received) % _REQUEST_ROWS == 0:
                         limit.reschedule(asyncio.get_running_loop().time() + self._options.timeout)
                     received.append(logits[columns])
         except (UnavailableError, TeacherChangedError, UnauthorizedError, TimeoutError) as error:
             self._leave(error)
         except TutelageError as error:
             log.warning("The student answers a request that the teacher refused. %s", error)
-        if received:
-            answers.update(zip(rows, task.predictions(np.stack(received), top_k), strict=False))
-        return answers
+        return task.predictions(np.stack(received), top_k) if received else []
 
     async def _teacher(self) -> tuple[Task, list[int]]:
         """The teacher's task under the student's label names, and its column for each of them."""
         task = (await self._client.info()).as_task()
-        theirs = [label.strip().casefold() for label in task.labels]
-        for names in (self._teacher_labels, self._task.labels):
-            ours = [label.strip().casefold() for label in names]
+        for spelling, names in product((str, _loosely), (self._teacher_labels, self._task.labels)):
+            ours, theirs = list(map(spelling, names)), list(map(spelling, task.labels))
             if task.kind == self._task.kind and sorted(ours) == sorted(theirs):
                 columns = [theirs.index(label) for label in ours]
                 thresholds = task.thresholds and tuple(task.thresholds[column] for column in columns)
                 return replace(task, labels=self._task.labels, thresholds=thresholds), columns
         raise UsageError(
             f"The fallback teacher is {task.kind} with the labels {', '.join(task.labels)}, and the student "
-            f"is {self._task.kind} with {', '.join(self._teacher_labels)}. Name the teacher that it learnt from."
+            f"is {self._task.kind} with {', '.join(self._teacher_labels)}. Name its own teacher."
         )
 
     def _connect(self) -> AsyncTeacherClient:
         options = self._options
         return AsyncTeacherClient(
             options.urls,
-            batch_size=32,
+            batch_size=_REQUEST_ROWS,
             api_key=options.api_key,
             max_length=self._max_length,
             wait=0,
@@ -138,3 +139,7 @@ class Fallback:
                     await self._client.logits(*probe)
                 self._recovery = None
         log.info("The teacher is back.")
+
+
+def _loosely(label: str) -> str:
+    return label.strip().casefold()

@@ -88,14 +88,14 @@ class Server(uvicorn.Server):
         def load() -> None:
             try:
                 loaded.set_result(self._load())
-            except Exception as error:
+            except BaseException as error:  # a panic in a Rust library is no Exception
                 loaded.set_exception(error)
 
         # A daemon, so that a signal need not wait for a download or an export.
         threading.Thread(target=load, name="tutelage-loader", daemon=True).start()
         try:
             await self.service.start(await asyncio.wrap_future(loaded), self._options.fallback)
-        except Exception:
+        except BaseException:
             self.should_exit = True
             raise
         if threading.current_thread() is threading.main_thread():

@@ -54,16 +54,17 @@ class Service:
         if fault := self.batcher.fault():
             raise UnavailableError(fault)
 
-    def check_room(self, caller: str) -> None:
-        """Refuses before a body is read, so that overload costs no memory."""
+    def check_room(self, caller: str, large: bool) -> None:
+        """Refuses a large body before it is read, so that overload costs no memory."""
         if self.draining:
             raise UnavailableError("The server is shutting down.")
-        self.batcher.admission.check(caller)
+        if large:
+            self.batcher.check_room(caller)
 
     def check_rows(self, rows: int) -> None:
         if rows > self.capacity.max_rows:
             raise TooLargeError(
-                f"The request has {rows:,} rows and the limit is {self.capacity.max_rows:,}. Send it in parts."
+                f"The request has {rows:,} rows; the limit is {self.capacity.max_rows:,}. Send it in parts."
             )
 
     def info(self) -> Info:

@@ -6,6 +6,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -14,7 +15,7 @@ import pytest
 
 from tests.fake_engine import FakeEngine, expected
 from tests.servers import metric, serve_engine, until
-from tutelage import AsyncTeacherClient, TeacherClient
+from tutelage import AsyncTeacherClient, TeacherClient, TutelageError
 from tutelage_core.errors import DataError, EngineError, TooLargeError, UnavailableError, UsageError
 from tutelage_proto import replicas
 from tutelage_services.settings import Capacity
@@ -67,6 +68,7 @@ def proxy(url, interfere):
         httpx.Client(base_url=url, trust_env=False, verify=False) as upstream,
         ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener,
     ):
+        listener.handle_error = lambda *_: None  # clients hang up on purpose
         threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{listener.server_port}"
         listener.shutdown()
@@ -102,6 +104,16 @@ async def test_small_concurrent_calls_share_requests_and_never_wait_for_a_connec
         answers = await asyncio.gather(*(client.logits([text]) for text in TEXTS))
     np.testing.assert_array_equal(np.concatenate(answers), expected(TEXTS))
     assert metric(url, POSTS) - before == 10
+
+
+def test_requests_to_a_gpu_teacher_are_larger_by_default():
+    engine = FakeEngine(token_budget=4096)
+    with serve_engine(engine) as server:
+        for device, requests in [("cpu", 8), ("cuda", 8 + 1)]:
+            engine.description = replace(engine.description, device=device)
+            with TeacherClient(server.url) as client:
+                client.logits(TEXTS)
+            assert metric(server.url, POSTS) == requests
 
 
 async def test_one_bad_call_does_not_fail_those_gathered_with_it(url):
@@ -172,27 +184,32 @@ def test_what_can_be_retried_is(url, fault):
 
 
 def test_an_outage_is_waited_for_aloud_and_then_ends_the_call(url, caplog):
-    with proxy(url, lambda body: 502 if body else None) as front, TeacherClient(front, wait=0.3) as client:
-        with pytest.raises(UnavailableError, match="--wait") as caught:
-            client.logits(TEXTS)
+    with (
+        proxy(url, lambda body: 502 if body else None) as front,
+        TeacherClient(front, wait=0.3) as client,
+        pytest.raises(UnavailableError, match="--wait") as caught,
+    ):
+        client.logits(TEXTS)
     assert caught.value.exit_code == 1
     assert caplog.text.count("Waiting up to") == 1
 
 
 def test_a_wrong_url_does_not_wait_out_an_outage(url, dead_url, monkeypatch):
     monkeypatch.setattr(replicas, "_FIRST_CONTACT_SECONDS", 0.2)
-    with TeacherClient(dead_url.replace("//", "//me:secret@")) as client:
-        with pytest.raises(UnavailableError, match="Check the URL") as caught:
+
+    def refusal(wrong_url, **options):
+        with TeacherClient(wrong_url, **options) as client, pytest.raises(TutelageError) as caught:
             client.info()
-    assert caught.value.exit_code == 2 and "secret" not in str(caught.value)
+        assert caught.value.exit_code == 2
+        return str(caught.value)
+
+    message = refusal(dead_url.replace("//", "//me:secret@"))
+    assert "Check the URL" in message and "secret" not in message
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        with TeacherClient(f"http://127.0.0.1:{silent.getsockname()[1]}", patience=0.2) as client:
-            with pytest.raises(UnavailableError, match="does not answer"):
-                client.info()
-    for status in (200, 404):
-        with proxy(url, lambda _, status=status: status) as other, TeacherClient(other) as client:
-            with pytest.raises(UsageError, match="not a Tutelage server"):
-                client.info()
+        assert "does not answer" in refusal(f"http://127.0.0.1:{silent.getsockname()[1]}", patience=0.2)
+    for status, words in [(200, "not a Tutelage server"), (404, "not a Tutelage server"), (502, "HTTP 502")]:
+        with proxy(url, lambda _, status=status: status) as other:
+            assert words in refusal(other)
 
 
 def test_a_loopback_teacher_is_reached_past_http_proxy(url, dead_url, monkeypatch):

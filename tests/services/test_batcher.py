@@ -1,6 +1,7 @@
 """The engine is held on an event while rows queue up, and then the exact batches are checked."""
 
 import asyncio
+import threading
 from contextlib import asynccontextmanager
 
 import numpy as np
@@ -202,12 +203,25 @@ async def test_a_full_queue_refuses_the_caller_that_filled_it_and_not_a_newcomer
             filling = bench.ask("greedy", rows("g", 20))
             await bench.queued(20)
             with pytest.raises(OverloadedError):
-                await bench.ask("greedy", ["more"])
+                await bench.ask("greedy", rows("more", 9))
             crowd = [bench.ask(f"new{n}", rows(f"n{n}x", 20)) for n in range(10)]
             await bench.queued(60)
         await filling
         refused = await asyncio.gather(*crowd, return_exceptions=True)
         assert [isinstance(result, OverloadedError) for result in refused] == [False] * 2 + [True] * 8
+
+
+async def test_a_short_call_gets_past_a_full_queue_and_a_busy_tokenizer_under_the_trainers_own_name():
+    async with running(queue_rows=20) as bench:
+        encode, stuck = bench.engine.encode, threading.Event()
+        bench.engine.encode = lambda texts, *rest: (len(texts) == 1 or stuck.wait()) and encode(texts, *rest)
+        bulk = bench.ask("team", rows("t", 20))
+        try:
+            short = await asyncio.wait_for(bench.ask("team", ["short"]), 60)
+        finally:
+            stuck.set()
+        np.testing.assert_array_equal(short.logits, expected(["short"]))
+        await bulk
 
 
 async def test_a_request_larger_than_the_queue_is_admitted_in_parts():

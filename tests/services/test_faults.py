@@ -82,9 +82,9 @@ def test_a_killed_teacher_is_waited_for_and_another_one_in_its_place_is_refused(
         with run_fake_server(first.port):
             np.testing.assert_array_equal(call.result(), expected(TEXTS))
         assert "is answering" in caplog.text
-        with serve_engine(FakeEngine(fingerprint="other"), port=int(first.port)):
-            with pytest.raises(TeacherChangedError, match="never mix"):
-                client.logits(TEXTS)
+        stack.enter_context(serve_engine(FakeEngine(fingerprint="other"), port=int(first.port)))
+        with pytest.raises(TeacherChangedError, match="never mix"):
+            client.logits(TEXTS)
 
 
 def test_replicas_share_the_load_and_one_that_freezes_or_dies_is_left_and_taken_back(caplog):

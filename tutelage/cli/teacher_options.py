@@ -20,7 +20,12 @@ ApiKey = Annotated[
 TeacherMaxLength = Annotated[
     int | None, Option("--teacher-max-length", min=1, help="Cut the teacher's rows to this many tokens.")
 ]
-BatchSize = Annotated[int, Option("--teacher-batch-size", min=1, help="Rows in one request to the teacher.")]
+BatchSize = Annotated[
+    int | None,
+    Option(
+        "--teacher-batch-size", min=1, help="Rows in one request; by default 64, or 512 to a GPU teacher."
+    ),
+]
 Concurrency = Annotated[int, Option("--concurrency", min=1, help="Requests to the teacher in flight.")]
 Wait = Annotated[
     float, Option("--wait", min=0, metavar="SECONDS", help="How long to wait for a teacher that is down.")

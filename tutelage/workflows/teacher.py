@@ -29,7 +29,7 @@ class TeacherOptions:
     teachers: tuple[str, ...]
     api_key: str | None = field(default=None, repr=False)
     max_length: int | None = None
-    batch_size: int = 64
+    batch_size: int | None = None
     concurrency: int = 8
     wait: float = 600
     ca_file: Path | None = None

@@ -1,7 +1,7 @@
 """Bounds the work that has been accepted, without letting one caller shut the others out."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from tutelage_core.errors import OverloadedError
@@ -17,10 +17,10 @@ class Admission:
 
     def __init__(self, queue_rows: int) -> None:
         self._limit = queue_rows
-        self._held: Counter[str] = Counter()
+        self._held: Counter[Hashable] = Counter()
         self._total = 0
 
-    def check(self, caller: str) -> None:
+    def check(self, caller: Hashable) -> None:
         if self._total < self._limit:
             return
         share = self._limit / (len(self._held) + (caller not in self._held))
@@ -28,7 +28,7 @@ class Admission:
             raise OverloadedError("The queue is full. Try again after the time in Retry-After.")
 
     @contextmanager
-    def hold(self, caller: str, sizes: list[int]) -> Iterator[None]:
+    def hold(self, caller: Hashable, sizes: list[int]) -> Iterator[None]:
         self.check(caller)
         # Long texts count as several rows, since they stay in memory until they are answered.
         weight = min(self._limit, max(1, len(sizes), sum(sizes) // _CHARACTERS_A_ROW))

@@ -9,6 +9,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -26,10 +27,14 @@ from tutelage_services.settings import Capacity
 
 # A part is what others may have to wait for at the tokenizer.
 _PART_ROWS, _PART_CHARACTERS = 512, 100_000
-# Requests this small get a lane of their own, even beside a trainer with the same key or address.
+# Requests this small get a lane of their own, even beside a trainer with the same key or address,
+# and a tokenizer thread that trainers do not use.
 _INTERACTIVE_ROWS = 8
 
-_LaneName = tuple[str, bool]
+
+class _LaneName(NamedTuple):
+    caller: str
+    interactive: bool
 
 
 class _Job:
@@ -60,13 +65,13 @@ class Batcher:
 
     def __init__(self, engine: Engine, capacity: Capacity, metrics: Metrics) -> None:
         self.engine = engine
-        self.admission = Admission(capacity.queue_rows)
+        self._admission = Admission(capacity.queue_rows)
         self._capacity, self._metrics = capacity, metrics
         self._loop = asyncio.get_running_loop()
         self._cache = RowCache(capacity.cache_rows)
         self._in_flight: dict[bytes, _Entry] = {}
         self._jobs: set[_Job] = set()
-        self._tokenizer = ThreadPoolExecutor(1, "tutelage-tokenizer")
+        self._tokenizers = {small: ThreadPoolExecutor(1, "tutelage-tokenizer") for small in (False, True)}
         self._tokenizer_turns: WeakValueDictionary[_LaneName, asyncio.Semaphore] = WeakValueDictionary()
         self._queue: Queue[tuple[_Job, int]] = Queue(engine.description.token_budget)
         self._runner = Runner(
@@ -76,17 +81,22 @@ class Batcher:
 
     def fault(self) -> str | None:
         """Why the process should be restarted, if it should. Work goes on in case the engine recovers."""
-        if self._runner.broken:
+        if self._runner.broken or not (self._runner.thread.is_alive() or self._queue.closed):
             return "The engine fails on every row."
         if self._runner.busy_seconds() > self._capacity.hung_seconds:
             return f"The engine has been on one batch for over {self._capacity.hung_seconds:g} s."
         return None
 
+    def check_room(self, caller: str) -> None:
+        """Raises `OverloadedError` if a large request of this caller would be refused now."""
+        self._admission.check(_LaneName(caller, interactive=False))
+
     async def close(self) -> None:
         self._queue.close()
         for job in self._jobs:
             job.settle(0, _stopping())
-        self._tokenizer.shutdown(wait=False)
+        for tokenizer in self._tokenizers.values():
+            tokenizer.shutdown(wait=False)
         await asyncio.to_thread(self._runner.thread.join, 5)
 
     async def submit(self, caller: str, query: Query) -> Labeled:
@@ -95,9 +105,9 @@ class Batcher:
         if query.features and description.feature_width is None:
             raise UsageError("This model gives no features. Ask for logits alone.")
         sizes = query.sizes()
-        lane = (caller, len(sizes) <= _INTERACTIVE_ROWS)
+        lane = _LaneName(caller, len(sizes) <= _INTERACTIVE_ROWS)
         answers: list[Answer] = []
-        with self.admission.hold(caller, sizes):
+        with self._admission.hold(lane, sizes):
             for start in range(0, len(sizes), self._capacity.queue_rows):
                 rows = range(start, min(start + self._capacity.queue_rows, len(sizes)))
                 answers += await self._answer(_Job(query, rows, lane), rows, sizes)
@@ -141,7 +151,8 @@ class Batcher:
                 self._queue.add(job.lane, [], shared)
         new: list[_Entry] = []
         if keys:
-            encoded = await self._loop.run_in_executor(self._tokenizer, self._encode, query, list(keys))
+            tokenizer = self._tokenizers[job.lane.interactive]
+            encoded = await self._loop.run_in_executor(tokenizer, self._encode, query, list(keys))
             now, features, shared = time.monotonic(), query.features, []
             for (row, key), tokens in zip(keys.items(), encoded, strict=True):
                 # An equal row may have come while this one was tokenised, or stand in the same part.

@@ -6,8 +6,10 @@ The event loop adds and drops rows while the engine's thread takes batches, unde
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from itertools import islice
+from itertools import count, islice
+from operator import itemgetter
 from typing import Generic, TypeVar
 
 from tutelage_services.engines.base import Encoded
@@ -28,16 +30,17 @@ class Entry(Generic[Waiter]):
         self.row, self.key, self.features, self.queued_at = row, key, features, now
         self.length = len(row.ids) or 1
         self.waiters = [waiter]
-        self.lanes: list[_Lane[Waiter]] = []  # empty once the entry is taken or dropped
+        self.lanes: tuple[_Lane[Waiter], ...] = ()  # empty once the entry is taken or dropped
 
 
 class _Lane(Generic[Waiter]):
-    """Dicts stand for ordered sets."""
-
     def __init__(self, name: Hashable) -> None:
         self.name = name
-        self.by_age: dict[Entry[Waiter], None] = {}
-        self.by_length: dict[int, dict[Entry[Waiter], None]] = {}
+        # For each length, its entries in order of arrival, each with its arrival's number.
+        self.by_length: defaultdict[int, dict[Entry[Waiter], int]] = defaultdict(dict)
+
+    def oldest(self) -> Entry[Waiter]:
+        return min((next(iter(peers.items())) for peers in self.by_length.values()), key=itemgetter(1))[0]
 
 
 class _Batch(Generic[Waiter]):
@@ -69,6 +72,7 @@ class Queue(Generic[Waiter]):
         self._fresh: dict[Hashable, _Lane[Waiter]] = {}
         self._served: dict[Hashable, _Lane[Waiter]] = {}
         self._fresh_went_last = False
+        self._arrivals = count()
         self.rows = 0
         self.closed = False
 
@@ -76,13 +80,16 @@ class Queue(Generic[Waiter]):
         """`shared` entries were added before; those still waiting get a place in this lane too."""
         with self._changed:
             lane = self._served.get(name) or self._fresh.get(name) or _Lane(name)
-            for entry in new + [entry for entry in shared if entry.lanes]:
-                if entry not in lane.by_age:
-                    entry.lanes.append(lane)
-                    lane.by_age[entry] = None
-                    lane.by_length.setdefault(entry.length, {})[entry] = None
+            by_length, only = lane.by_length, (lane,)
+            for entry, number in zip(new, self._arrivals, strict=False):
+                entry.lanes = only
+                by_length[entry.length][entry] = number
+            for entry in shared:
+                if entry.lanes and lane not in entry.lanes:
+                    entry.lanes += only
+                    by_length[entry.length][entry] = next(self._arrivals)
             self.rows += len(new)
-            if lane.by_age and name not in self._served:
+            if by_length and name not in self._served:
                 self._fresh[name] = lane
             self._changed.notify()
 
@@ -108,7 +115,7 @@ class Queue(Generic[Waiter]):
             lanes = self._fresh if self._fresh_went_last else self._served
             lane = lanes.pop(next(iter(lanes)))
             self._served[lane.name] = lane
-            batch = _Batch(next(iter(lane.by_age)))
+            batch = _Batch(lane.oldest())
             self._remove(batch.entries)
             self._fill(batch, [lane], _OWN_PADDING)
             self._fill(batch, [*self._fresh.values(), *self._served.values()], _PADDING)
@@ -133,12 +140,11 @@ class Queue(Generic[Waiter]):
         self.rows -= len(entries)
         for entry in entries:
             for lane in entry.lanes:
-                del lane.by_age[entry]
                 peers = lane.by_length[entry.length]
                 del peers[entry]
                 if not peers:
                     del lane.by_length[entry.length]
-                    if not lane.by_age:
+                    if not lane.by_length:
                         self._fresh.pop(lane.name, None)
                         self._served.pop(lane.name, None)
-            entry.lanes.clear()
+            entry.lanes = ()

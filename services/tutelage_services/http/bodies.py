@@ -30,9 +30,10 @@ class Intake:
     @asynccontextmanager
     async def accept(self, request: Request) -> AsyncIterator[bytes]:
         """Yield the body. A drain waits for the block to end."""
-        if int(request.headers.get("content-length", 0)) > self._limit:
+        declared = int(request.headers.get("content-length", self._limit))
+        if declared > self._limit:
             raise self.too_large()
-        self._service.check_room(request.state.caller)
+        self._service.check_room(request.state.caller, large=declared > _SMALL_BODY)
         self._service.active += 1
         parts, size = [], 0
         try:
