@@ -83,7 +83,7 @@ def main():
     parser.add_argument("--model", default=TEACHER)
     parser.add_argument("--rows", type=int, default=30_000)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[64, 256, 512])
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[512, 256, 64])
     args = parser.parse_args()
 
     from transformers import AutoTokenizer

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -97,8 +98,8 @@ class Fallback:
     async def _teacher(self) -> tuple[Task, list[int]]:
         """The teacher's task under the student's label names, and its column for each of them."""
         task = (await self._client.info()).as_task()
-        for spelling, names in product((str, _loosely), (self._teacher_labels, self._task.labels)):
-            ours, theirs = list(map(spelling, names)), list(map(spelling, task.labels))
+        for exact, names in product((True, False), (self._teacher_labels, self._task.labels)):
+            ours, theirs = _spelled(names, exact), _spelled(task.labels, exact)
             if task.kind == self._task.kind and sorted(ours) == sorted(theirs):
                 columns = [theirs.index(label) for label in ours]
                 thresholds = task.thresholds and tuple(task.thresholds[column] for column in columns)
@@ -141,5 +142,5 @@ class Fallback:
         log.info("The teacher is back.")
 
 
-def _loosely(label: str) -> str:
-    return label.strip().casefold()
+def _spelled(labels: Sequence[str], exact: bool) -> list[str]:
+    return [label if exact else label.strip().casefold() for label in labels]

@@ -20,9 +20,9 @@ class Parameters(BaseModel):
 
     binary_data: bool | None = None
     binary_data_output: bool | None = None
-    binary_data_size: int | None = Field(None, ge=0)
-    classification: int | None = Field(None, description="Triton's extension; refused.")
-    max_length: int | None = Field(None, ge=1)
+    binary_data_size: int | None = Field(default=None, ge=0)
+    classification: int | None = Field(default=None, description="Triton's extension; refused.")
+    max_length: int | None = Field(default=None, ge=1)
 
 
 class InferTensor(BaseModel):
@@ -34,7 +34,7 @@ class InferTensor(BaseModel):
     ]
     datatype: str
     parameters: Parameters | None = None
-    data: list[Any] | None = Field(None, description="Row-major, flat or nested.")
+    data: list[Any] | None = Field(default=None, description="Row-major, flat or nested.")
 
 
 class RequestedOutput(BaseModel):

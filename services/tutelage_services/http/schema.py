@@ -40,7 +40,7 @@ _TENSOR = {
 
 def document(app: FastAPI) -> dict[str, Any]:
     spec = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    models = [*dict.fromkeys(_BODIES.values()), ErrorReply, InferenceError]
+    models: list[type[BaseModel]] = [*dict.fromkeys(_BODIES.values()), ErrorReply, InferenceError]
     _, extra = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
