@@ -1,14 +1,15 @@
-# Every target creates .venv when needed. `make install EXTRAS=gpu` in a fresh clone installs for CUDA.
+# Every target creates .venv when needed. `make install EXTRA=gpu` moves it to CUDA, and it stays there.
 PYTHON ?= python3
-EXTRAS ?= cpu
+EXTRA := $(if $(wildcard .venv/.installed-gpu),gpu,cpu)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+INSTALLED := .venv/.installed-$(EXTRA)
 
 .PHONY: install demo test lint constraints
 
-install: .venv/.installed
+install: $(INSTALLED)
 
-demo: .venv/.installed
+demo: $(INSTALLED)
 	$(BIN)/tutelage demo
 
 test: lint
@@ -21,18 +22,26 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 # Pins what .venv holds now. Local tags such as +cpu go, as they exist on one index only.
-constraints: .venv/.installed-dev
+constraints:
 	echo '# The versions that the Makefile and the images install. Written by `make constraints`.' > constraints.txt
-	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+.*//' >> constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable \
+		| sed -e 's/+.*//' -e '/^onnxruntime==/{p;s/==/-gpu==/;}' >> constraints.txt
 
-$(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tutelage needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Tutelage needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[$(EXTRAS)]'
-	touch $@
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	@rm -f .venv/.installed-*
+	@# ONNX Runtime's CPU and GPU wheels overwrite each other, so the other one goes first.
+	@$(BIN)/python -m pip uninstall --quiet --quiet --yes $(if $(filter gpu,$(EXTRA)),onnxruntime,onnxruntime-gpu)
+	$(INSTALL) --editable '.[$(EXTRA)]'
+	@touch $@
 
-.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[$(EXTRAS),ray,dev]'
-	touch .venv/.installed $@
+.venv/.installed-dev: $(INSTALLED)
+	$(INSTALL) --editable '.[$(EXTRA),ray,dev]'
+ifeq ($(shell uname -sm),Linux x86_64)
+	@# Set apart, for the test that this wheel never falls back to the CPU in silence.
+	$(INSTALL) --no-deps --upgrade --target .venv/onnxruntime-gpu onnxruntime-gpu
+endif
+	@touch $@

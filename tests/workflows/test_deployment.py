@@ -1,0 +1,145 @@
+"""The compose files, the Kubernetes manifest and the workflow, with no Docker engine or cluster."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+from kubernetes_validate import validate
+from kubernetes_validate.utils import ValidationError, latest_version
+from typer.main import get_command
+
+from tests.servers import run_process
+from tutelage.cli import app
+from tutelage_services.settings import ServerOptions
+
+ROOT = Path(__file__).parents[2]
+TUTELAGE = [sys.executable, "-m", "tutelage"]
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"needs {name} on PATH; .ci/run installs it from conda-forge")
+
+
+def services(file="docker-compose.yml", **variables):
+    text = (ROOT / file).read_text()
+    filled = re.sub(r"\$\{(\w+):-([^}]*)\}", lambda found: variables.get(found[1], found[2]), text)
+    return yaml.safe_load(filled)["services"]
+
+
+def compose_config(*files):
+    flags = [f"--file={ROOT / file}" for file in files]
+    command = [program("docker-compose"), f"--env-file={os.devnull}", *flags, "config", "--format=json"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TUTELAGE_")}
+    return json.loads(subprocess.check_output(command, env=environment))["services"]
+
+
+def serve_options(arguments):
+    """What `tutelage serve` makes of these arguments, without starting it."""
+    assert arguments[0] == "serve"
+    return get_command(app).commands["serve"].make_context("serve", arguments[1:]).params
+
+
+@pytest.fixture(scope="module")
+def manifest():
+    return {item["kind"]: item for item in yaml.safe_load_all((ROOT / "deploy/teacher.yaml").read_text())}
+
+
+def test_compose_accepts_the_files():
+    plain = compose_config("docker-compose.yml")
+    for name in ("teacher", "student"):
+        assert [port["host_ip"] for port in plain[name]["ports"]] == ["127.0.0.1"]
+    assert "devices" not in json.dumps(plain)
+    on_gpu = compose_config("docker-compose.yml", "docker-compose.gpu.yml")["teacher"]
+    assert on_gpu["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+    assert on_gpu["build"] == plain["teacher"]["build"] | {"args": {"EXTRA": "gpu"}}
+
+
+def test_the_gpu_file_changes_only_the_device():
+    plain = serve_options(services()["teacher"]["command"])
+    on_gpu = serve_options(services("docker-compose.gpu.yml")["teacher"]["command"])
+    assert on_gpu == plain | {"device": "cuda"}
+
+
+def test_a_stop_leaves_time_to_drain(manifest):
+    drain = ServerOptions().drain_seconds
+    assert int(services()["teacher"]["stop_grace_period"].removesuffix("s")) > drain
+    pod = manifest["Deployment"]["spec"]["template"]["spec"]
+    pause = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pod["terminationGracePeriodSeconds"] > pause + drain
+
+
+@pytest.mark.parametrize("name", ["teacher", "trainer", "student"])
+def test_images_run_tutelage_as_an_ordinary_user(name):
+    dockerfile = (ROOT / services()[name]["build"]["dockerfile"]).read_text()
+    assert int(re.findall(r"^USER (\d+)$", dockerfile, re.MULTILINE)[-1]) > 0
+    assert '\nENTRYPOINT ["tutelage"]\n' in dockerfile
+
+
+def test_the_services_commands_work_as_local_processes(teacher_dir, tmp_path):
+    variables = {"TUTELAGE_MODEL": str(teacher_dir), "TUTELAGE_BUDGET": "4000", "TUTELAGE_API_KEY": "secret"}
+    compose = services(**variables)
+    data = ROOT / compose["trainer"]["volumes"][0].partition(":")[0]
+
+    def local(words, teacher=""):
+        """Only a container's own addresses and mounts are replaced."""
+        here = {"0.0.0.0": "127.0.0.1", "port=8000": "port=0", "http://teacher:8000": teacher}
+        here |= {"/data/": f"{data}/", "/runs/": f"{tmp_path}/"}
+        pattern = "|".join(map(re.escape, here))
+        return [
+            word if word == str(teacher_dir) else re.sub(pattern, lambda m: here[m[0]], word)
+            for word in words
+        ]
+
+    def environment(service):
+        return {name: variables[name] for name in service["environment"] if name in variables}
+
+    def start(service):
+        return run_process([*TUTELAGE, *local(service["command"])], environment(service))
+
+    def is_healthy(service, url):
+        _, _, flag, script = service["healthcheck"]["test"]
+        return subprocess.call([sys.executable, flag, script.replace("http://127.0.0.1:8000", url)]) == 0
+
+    with start(compose["teacher"]) as teacher:
+        assert is_healthy(compose["teacher"], teacher.url)
+        assert httpx.get(f"{teacher.url}/v1/info", trust_env=False).status_code == 401
+        command = [*TUTELAGE, *local(compose["trainer"]["command"], teacher.url)]
+        subprocess.run(command, env=os.environ | environment(compose["trainer"]), check=True)
+    assert not is_healthy(compose["teacher"], teacher.url)
+    assert json.loads((tmp_path / "example/metrics.json").read_text())["teacher"]["rows"] > 0
+    with start(compose["student"]) as student:
+        body, key = {"texts": ["a fine film"]}, {"Authorization": "Bearer secret"}
+        reply = httpx.post(f"{student.url}/v1/classify", json=body, headers=key, trust_env=False)
+    assert set(reply.json()["predictions"][0]["scores"]) == {"negative", "positive"}
+
+
+def test_the_manifest_fits_the_kubernetes_schemas(manifest):
+    assert set(manifest) == {"Deployment", "Service", "PodDisruptionBudget"}
+    for item in manifest.values():
+        validate(item, latest_version(), strict=True)
+    with pytest.raises(ValidationError):
+        validate(manifest["Service"] | {"spec": {"prots": []}}, latest_version(), strict=True)
+
+
+def test_the_manifest_fits_the_server(manifest, teacher_url):
+    template = manifest["Deployment"]["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    options = serve_options(container["args"])
+    assert (options["device"], container["resources"]["limits"]["nvidia.com/gpu"]) == ("cuda", 1)
+    assert options["port"] == container["ports"][0]["containerPort"]
+    assert manifest["Service"]["spec"]["selector"] == template["metadata"]["labels"]
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        assert httpx.get(teacher_url + container[probe]["httpGet"]["path"], trust_env=False).is_success
+
+
+def test_actionlint_accepts_the_workflow():
+    workflow = ROOT / ".github/workflows/test.yml"
+    assert {"run": "make test"} in yaml.safe_load(workflow.read_text())["jobs"]["test"]["steps"]
+    assert subprocess.call([program("actionlint"), workflow]) == 0
