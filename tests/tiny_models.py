@@ -67,7 +67,7 @@ def build_encoder(folder):
     from transformers import AutoModel
 
     torch.manual_seed(0)
-    tokenizer = _tokenizer("bert")
+    tokenizer = build_tokenizer("bert")
     return _save(folder, AutoModel.from_config(_config("bert", tokenizer)), tokenizer)
 
 
@@ -97,7 +97,7 @@ def _classifier(family, labels, problem_type, seed):
     from transformers import AutoModelForSequenceClassification
 
     torch.manual_seed(seed)
-    tokenizer = _tokenizer(family)
+    tokenizer = build_tokenizer(family)
     config = _config(family, tokenizer)
     config.id2label = dict(enumerate(labels))
     config.label2id = {label: index for index, label in enumerate(labels)}
@@ -126,7 +126,7 @@ def _config(family, tokenizer):
     )
 
 
-def _tokenizer(family):
+def build_tokenizer(family):
     """Neither kind states a maximum length, like many on the Hub."""
     from tokenizers import ByteLevelBPETokenizer
     from transformers import BertTokenizer, DistilBertTokenizer, RobertaTokenizer

@@ -1,2 +1,39 @@
-def check_gpu() -> None:
-    raise NotImplementedError
+"""`tutelage check-gpu`."""
+
+from typing import Annotated, Literal
+
+from typer import Exit, Option
+
+
+def check_gpu(
+    device: Annotated[Literal["cuda", "cpu"], Option(help="cpu runs the same steps without a GPU.")] = "cuda",
+    backend: Annotated[Literal["onnx", "torch"] | None, Option(help="By default both.")] = None,
+    rows: Annotated[
+        int | None,
+        Option(min=1, max=10_000_000, help="Rows to time; by default 50,000 on a GPU, 256 on a CPU."),
+    ] = None,
+    small: Annotated[bool, Option("--small", help="Use a tiny BERT in place of BERT-base.")] = False,
+) -> None:
+    """Check parity and throughput on a GPU, with a random BERT-base. Exits 1 if parity fails."""
+    from tutelage.workflows.check_gpu import SHARE_TARGET, SPEEDUP_TARGET, Measured, check_gpu
+
+    rows = rows or (50_000 if device == "cuda" else 256)
+    result = check_gpu(device, [backend] if backend else ["onnx", "torch"], rows, small=small)
+    print(f"{rows:,} rows on {result.hardware}")
+    print(f"transformers {result.loop_precision} loop: {result.loop_rate:,.0f} rows/s")
+    for name, measured in result.backends.items():
+        if not isinstance(measured, Measured):
+            print(f"{name}: FAILED. {measured}")
+            continue
+        speedup, share = measured.http_rate / result.loop_rate, measured.http_rate / measured.engine_rate
+        print(f"{name} {measured.precision}:")
+        print(f"  parity: {'passed' if measured.passed else 'FAILED'}, logits off by {measured.gap}")
+        print(f"  engine alone: {measured.engine_rate:,.0f} rows/s")
+        print(f"  through HTTP: {measured.http_rate:,.0f} rows/s")
+        for figure, met in (
+            (f"{speedup:.1f} times the loop, for a target of {SPEEDUP_TARGET:g}", speedup >= SPEEDUP_TARGET),
+            (f"{share:.0%} of the engine alone, for a target of {SHARE_TARGET:.0%}", share >= SHARE_TARGET),
+        ):
+            print(f"    {figure}: {'met' if met else 'missed'}")
+    if not all(isinstance(each, Measured) and each.passed for each in result.backends.values()):
+        raise Exit(1)

@@ -55,7 +55,7 @@ class Outputs(NamedTuple):
 
 
 class Engine(Protocol):
-    """`encode` may run in one thread while `run` runs in another."""
+    """`encode` may run in any number of threads while `run` runs in another."""
 
     description: Description
 

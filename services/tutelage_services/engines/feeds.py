@@ -48,6 +48,7 @@ def packed(rows: Sequence[Encoded], position_pad: int | None) -> Feeds:
         "input_ids": ids,
         "token_type_ids": type_ids,
         "position_ids": positions,
+        "lengths": lengths,
         "slots": slots,
         "filled": filled,
         "places": np.flatnonzero(filled),

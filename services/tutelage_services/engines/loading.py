@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tutelage_core.errors import EngineError
 from tutelage_core.student.bundle import find_bundle
 from tutelage_services.engines.base import Engine, EngineOptions
 
@@ -14,4 +15,9 @@ def load_engine(model: str, options: EngineOptions) -> Engine:
         return StudentEngine(bundle, options)
     from tutelage_services.engines.teacher import TeacherEngine
 
-    return TeacherEngine(model, options)
+    try:
+        return TeacherEngine(model, options)
+    except MemoryError as error:
+        raise EngineError(
+            f"Out of memory while loading {model}. Free some, or use another --device."
+        ) from error

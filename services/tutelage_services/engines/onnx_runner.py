@@ -1,6 +1,8 @@
 """Runs a graph in ONNX Runtime, on the device that was asked for and on no other."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +30,22 @@ def open_session(graph: Path | bytes, device: str, threads: int) -> Any:
     options.log_severity_level = 3
     # Shapes differ from batch to batch, and a plan would be kept for each of them.
     options.enable_mem_pattern = False
-    if device == "cpu":
-        return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
-    if CUDA not in runtime.get_available_providers():
-        raise CudaError("this ONNX Runtime is the CPU build")
-    runtime.preload_dlls()
+    # Spinning threads gain nothing that shows, and starve the tokenizer and a trainer on the same cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers = ["CPUExecutionProvider"] if device == "cpu" else [(CUDA, {"use_tf32": 0})]
+    if device == "cuda":
+        if CUDA not in runtime.get_available_providers():
+            raise CudaError("this ONNX Runtime is the CPU build")
+        with redirect_stdout(sys.stderr):  # it prints what it cannot load, and stdout may carry results
+            runtime.preload_dlls()
     try:
-        session = runtime.InferenceSession(graph, options, [(CUDA, {"use_tf32": 0})], enable_fallback=False)
+        session = runtime.InferenceSession(graph, options, providers, enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise CudaError(f"ONNX Runtime's CUDA provider did not start ({str(error).strip()})") from error
-    if CUDA not in session.get_providers():
+        failure = _failure(error)
+        if device == "cuda" and isinstance(failure, EngineError) and "CUDA failure" in str(error):
+            raise CudaError(f"ONNX Runtime's CUDA provider did not start ({str(error).strip()})") from error
+        raise failure from error
+    if device == "cuda" and CUDA not in session.get_providers():
         raise CudaError("ONNX Runtime could not load its CUDA provider, and has printed what it lacks")
     return session
 
@@ -59,7 +67,12 @@ class OnnxRunner:
         try:
             results = self._session.run(self._outputs, inputs)
         except Exception as error:
-            if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
-                raise MemoryError(str(error)) from error
-            raise EngineError(f"ONNX Runtime failed: {error}") from error
+            raise _failure(error) from error
         return Outputs(*(np.asarray(result, np.float32) for result in results))
+
+
+def _failure(error: Exception) -> MemoryError | EngineError:
+    message = str(error).strip()
+    if isinstance(error, MemoryError) or any(sign in message.lower() for sign in _OUT_OF_MEMORY):
+        return MemoryError(message)
+    return EngineError(f"ONNX Runtime failed: {message}")

@@ -41,7 +41,8 @@ def splitting(runner: Runner) -> Runner:
         except MemoryError as error:
             if len(rows) == 1:
                 raise EngineError(
-                    f"Out of memory on one row of {len(rows[0].ids)} tokens. Lower --max-length or free the device."
+                    f"Out of memory on one row of {len(rows[0].ids)} tokens. "
+                    "Lower --max-length, or free some memory on the device."
                 ) from error
         # Outside the handler, so that the failed attempt's tensors have been released.
         log.warning(

@@ -11,7 +11,6 @@ from tutelage_core.runtime import usable_cores
 from tutelage_services.engines.base import Description, Encoded, EngineOptions, Outputs
 from tutelage_services.engines.devices import gpu_memory
 from tutelage_services.engines.runners import splitting
-from tutelage_services.engines.tokenizing import RowEncoder
 from tutelage_services.engines.variants import Variant, candidates
 from tutelage_services.preparation.parity import Verdict
 from tutelage_services.preparation.prepared import PreparedModel
@@ -37,7 +36,7 @@ class TeacherEngine:
         if max_length > facts.tokens.longest:
             max_length = facts.tokens.longest
             log.warning("%s takes at most %d tokens, so texts are cut there.", model, max_length)
-        self._encoder = RowEncoder(prepared.tokenizer_json(), facts.tokens, max_length)
+        self._encoder = prepared.row_encoder(max_length)
         variant, verdict = _first_to_pass(prepared, variants)
         self._runner = splitting(prepared.runner(variant, verdict.grouping))
         self.description = Description(

@@ -16,9 +16,9 @@ from tutelage_core.errors import UsageError
 from tutelage_services.engines.base import Encoded
 
 # Characters read for each token wanted: at first, and at most (for texts of blanks or endless words).
-_FIRST_READ, _LAST_READ = 8, 512
-# A cut through a word changes that word's tokens, so some more are read than are kept.
-_MARGIN = 16
+_FIRST_READ, _LAST_READ = 8, 128
+# A cut through a word changes that word's tokens, of which WordPiece makes up to this many.
+_MARGIN = 100
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 
 
@@ -46,8 +46,8 @@ class _Frame(NamedTuple):
 
 
 class RowEncoder:
-    def __init__(self, tokenizer_json: str, rules: TokenRules, max_length: int) -> None:
-        self._tokenizer = Tokenizer.from_str(tokenizer_json)
+    def __init__(self, tokenizer: Tokenizer, rules: TokenRules, max_length: int) -> None:
+        self._tokenizer = tokenizer
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._rules = rules

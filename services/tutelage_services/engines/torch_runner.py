@@ -28,6 +28,7 @@ class Classifier(nn.Module):
         self.inputs = ["input_ids", "attention_mask", *["token_type_ids"] * (rules.types > 1)]
         # A decoder finds each row's last token by this id, and many are saved without one.
         model.config.pad_token_id = rules.pad_id
+        model.config.use_cache = False
 
     def forward(self, *tensors: Tensor) -> Tensors:
         read: list[Tensor] = []

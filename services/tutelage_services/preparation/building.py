@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 
+from tutelage_core.errors import EngineError
 from tutelage_services.engines.runners import Grouping, Runner
 from tutelage_services.engines.variants import Variant
 from tutelage_services.preparation import graph, parity, whole_graph
@@ -19,6 +20,8 @@ from tutelage_services.preparation.whole_graph import NoGraphError
 
 log = logging.getLogger("tutelage")
 
+_GROUPINGS: tuple[Grouping, ...] = ("any", "equal_length", "alone")
+
 
 class Builder:
     def __init__(self, original: Original) -> None:
@@ -27,7 +30,7 @@ class Builder:
     def build(self, variant: Variant, path: Path, open_runner: Callable[[Grouping], Runner]) -> Verdict:
         """Write the variant's graph, if it has one, at `path`, where `open_runner` looks for it."""
         if variant.backend == "torch":
-            return self._check(variant, open_runner, ("any", "equal_length"))
+            return self._check(variant, open_runner, _GROUPINGS)
         if self._encoder is not None:
             encoder = self._encoder
             if variant.precision == "int8":
@@ -43,16 +46,20 @@ class Builder:
         except NoGraphError as error:
             return Verdict(False, str(error))
         # Padding changes the order of sums, which int8 can magnify on texts that the check has not seen.
-        groupings: tuple[Grouping, ...] = ("any", "equal_length", "alone")
-        return self._check(variant, open_runner, groupings[1:2] if variant.precision == "int8" else groupings)
+        return self._check(
+            variant, open_runner, _GROUPINGS[1:] if variant.precision == "int8" else _GROUPINGS
+        )
 
     def _check(
         self, variant: Variant, open_runner: Callable[[Grouping], Runner], groupings: tuple[Grouping, ...]
     ) -> Verdict:
-        """Some models hear padding, or their batch mates. They are served in the first grouping that passes."""
+        """Some models hear padding, or their batch mates. The first grouping that passes is kept."""
         rows, answers = self.original.rows, self.original.answers
         for grouping in groupings:
-            verdict = parity.check(open_runner(grouping), rows, answers, variant.precision, grouping)
+            try:
+                verdict = parity.check(open_runner(grouping), rows, answers, variant.precision, grouping)
+            except EngineError as error:
+                return Verdict(False, str(error))
             if verdict.passed:
                 break
         return verdict
@@ -67,11 +74,9 @@ class Builder:
         """A failure is kept too, so that each precision does not try the slow export again."""
         classifier = self.original.classifier
         if classifier is None:
-            return onnx.load(self.original.source.weights[0].resolve())
-        log.info(
-            "There is no tuned graph for this %s model; exporting it whole.",
-            classifier.model.config.model_type,
-        )
+            return onnx.load(self.original.source.weights[0])
+        family = classifier.model.config.model_type
+        log.info("There is no tuned graph for this %s model; exporting it whole.", family)
         try:
             return whole_graph.export(classifier, has_features=self.original.answers.features is not None)
         except NoGraphError as error:

@@ -68,7 +68,7 @@ class _Writer:
 
     def _attend_padded(self, projected: list[str], bias: Floats) -> str:
         graph = self.graph
-        lengths = graph.op("ReduceSum", graph.cast(self.filled, np.int32), ints(1), keepdims=0)
+        lengths = graph.input("lengths", np.int32, ["rows"])
         rows = [graph.op("Gather", part, self.slots) for part in projected]
         context = graph.op("MultiHeadAttention", *rows, bias, lengths, num_heads=self.encoder.heads)
         places = graph.input("places", np.int64, ["tokens"])

@@ -52,8 +52,8 @@ def read_token_rules(source: Source, tokenizer: Any, *, reads_types: bool) -> To
     vocabulary = config.get("vocab_size") or len(tokenizer)
     if max(tokenizer.get_vocab().values()) >= vocabulary:
         raise ModelError(
-            f"The tokenizer of {source.name} has {len(tokenizer):,} tokens, and the model only {vocabulary:,}. "
-            "Save the tokenizer that the model was trained with."
+            f"The tokenizer of {source.name} has {len(tokenizer):,} tokens, and the model only "
+            f"{vocabulary:,}. Save the tokenizer that the model was trained with."
         )
     positions = config.get("max_position_embeddings") or config.get("n_positions") or 0
     if (pad := position_pad(config)) is not None:

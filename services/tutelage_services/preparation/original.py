@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from tokenizers import Tokenizer
 
 from tutelage_core.errors import EngineError, ModelError
 from tutelage_core.tasks import Floats
@@ -36,7 +37,7 @@ class Original:
     answers: Outputs
 
     def norm_outputs(self) -> list[Floats]:
-        """What each layer norm gives, [tokens, width], on half of the texts; the check also has the others."""
+        """What each layer norm gives, [tokens, width], on half of the texts that the check uses."""
         assert self.classifier is not None
         arrays = feeds.padded(self.rows[1 : len(probe.TEXTS) : 2], self.facts.tokens.pad_id)
         filled = arrays["attention_mask"] == 1
@@ -72,9 +73,11 @@ def load_original(source: Source, threads: int) -> Original:
         reads_types = "token_type_ids" in inspect.signature(model.forward).parameters
         rules = read_token_rules(source, tokenizer, reads_types=reads_types)
         classifier = Classifier(model, rules)
-        runner = grouped(TorchRunner(classifier, rules, "cpu", "fp32"), "equal_length")
+        runner = grouped(TorchRunner(classifier, rules, "cpu", "fp32"), "alone")
     tokenizer_json = tokenizer.backend_tokenizer.to_str()
-    rows = _probe_rows(source, tokenizer, RowEncoder(tokenizer_json, rules, rules.longest), rules)
+    rows = _probe_rows(
+        source, tokenizer, RowEncoder(Tokenizer.from_str(tokenizer_json), rules, rules.longest), rules
+    )
     answers = _answer(source, runner, rows)
     width = None if answers.features is None else answers.features.shape[1]
     facts = read_facts(source, tokenizer, rules, outputs=answers.logits.shape[1], feature_width=width)
@@ -108,15 +111,13 @@ def _load_tokenizer(source: Source) -> Any:
 
 
 def _probe_rows(source: Source, tokenizer: Any, encoder: RowEncoder, rules: TokenRules) -> list[Encoded]:
-    length = min(rules.longest, probe.LONG_TOKENS)
-    texts = [*probe.TEXTS, probe.LONG_TEXT]
-    firsts, seconds = map(list, zip(*probe.PAIRS, strict=True))
-    rows = encoder.encode(texts, None, length) + encoder.encode(firsts, seconds, length)
-    theirs = [
-        ids
-        for batch in ([texts], [firsts, seconds])
-        for ids in tokenizer(*batch, truncation=True, max_length=length)["input_ids"]
-    ]
+    rows, theirs = [], []
+    for texts, pairs, most in probe.CALLS:
+        length = min(most, rules.longest)
+        rows += encoder.encode(texts, pairs, length)
+        theirs += tokenizer(list(texts), pairs and list(pairs), truncation=True, max_length=length)[
+            "input_ids"
+        ]
     if any(ids and ids != row.ids for ids, row in zip(theirs, rows, strict=True)):
         raise ModelError(
             f"The tokenizer of {source.name} gives other tokens outside transformers, so it cannot be served."

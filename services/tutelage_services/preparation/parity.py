@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +11,18 @@ from tutelage_core.tasks import Floats
 from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.engines.runners import Grouping, Runner, grouped, join
 
-EXACT = 1e-3
-# Lower precisions may miss by these shares of the values' spread over the texts: typically, and at worst.
-TYPICAL, WORST = 0.06, 0.5
-# For a model whose values hardly vary, errors of this size pass whatever the spread.
-_LEAST_SPREAD = 0.05
-# A logit averages out the errors of hundreds of features, so each of those may be further off.
-_FEATURE_SLACK = 4
-_BATCH = 12
+
+class Gap(NamedTuple):
+    """Between two sets of values: the root mean square, and the largest."""
+
+    typical: float
+    worst: float
+
+    def __str__(self) -> str:
+        return f"{self.typical:.2g} typically and {self.worst:.2g} at worst"
+
+    def within(self, allowed: "Gap") -> bool:
+        return self.typical <= allowed.typical and self.worst <= allowed.worst  # false for NaN too
 
 
 @dataclass(frozen=True)
@@ -27,49 +32,54 @@ class Verdict:
     grouping: Grouping = "any"
 
 
+_EXACT = Gap(1e-3, 1e-3)
+# A lower precision may miss by these shares of how much the values vary from text to text.
+_SHARES = Gap(0.06, 0.5)
+_LEAST_SPREAD = 0.05  # for a model whose values hardly vary
+# A logit averages out the errors of hundreds of features, so each of those may be further off.
+_FEATURE_SLACK = 4
+
+
+def gap(got: Floats, expected: Floats) -> Gap:
+    errors = np.abs(got.astype(np.float64) - expected.reshape(got.shape))
+    return Gap(float(np.sqrt(np.mean(errors**2))), float(errors.max()))
+
+
+def allowance(expected: Floats, precision: str, slack: float = 1) -> Gap:
+    if precision == "fp32":
+        return _EXACT
+    spread = slack * max(float(np.sqrt(expected.var(axis=0).mean())), _LEAST_SPREAD)
+    return Gap(_SHARES.typical * spread, _SHARES.worst * spread)
+
+
 def check(
     runner: Runner, rows: Sequence[Encoded], answers: Outputs, precision: str, grouping: Grouping
 ) -> Verdict:
     """Run `rows` in batches of mixed lengths, then some of them alone."""
     runner = grouped(runner, grouping)
     # The longest row goes with one short row only, since padding a whole batch to it would be slow.
-    *others, longest = sorted(range(len(rows)), key=lambda index: len(rows[index].ids))
-    beside, rest = others[1], sorted(others[:1] + others[2:])
-    parts = [[beside, longest], *(rest[start : start + _BATCH] for start in range(0, len(rest), _BATCH))]
+    shortest, beside, *others, longest = sorted(range(len(rows)), key=lambda index: len(rows[index].ids))
+    rest = sorted([shortest, *others])
+    parts = [[beside, longest], *(part.tolist() for part in np.array_split(rest, 3))]
     singles = [beside, *rest[::4]]
     try:
-        together = join((runner([rows[index] for index in part]) for part in parts), parts)
+        logits, features = join((runner([rows[index] for index in part]) for part in parts), parts)
         alone = np.concatenate([runner([rows[index]]).logits for index in singles])
     except EngineError as error:
         return Verdict(False, str(error), grouping)
-    exact = EXACT, EXACT
-    near = exact if precision == "fp32" else _allowance(answers.logits)
+    near = allowance(answers.logits, precision)
     # Half precision rounds differently in the kernels that different shapes choose.
-    steady = exact if precision == "int8" else near
-    comparisons = [("its logits", together.logits, answers.logits, near)]
-    if answers.features is not None and together.features is not None:
-        allowed = exact if precision == "fp32" else _allowance(answers.features * _FEATURE_SLACK)
-        comparisons.append(("its features", together.features, answers.features, allowed))
-    comparisons.append(("a row's logits alone and in a batch", alone, together.logits[singles], steady))
+    steady = _EXACT if precision == "int8" else near
+    comparisons = [
+        ("its logits and the original's", logits, answers.logits, near),
+        ("a row's logits alone and in a batch", alone, logits[singles], steady),
+    ]
+    if features is not None and answers.features is not None:
+        loosely = allowance(answers.features, precision, _FEATURE_SLACK)
+        comparisons.append(("its features and the original's", features, answers.features, loosely))
     for what, got, expected, allowed in comparisons:
         if not np.isfinite(got).all():
-            return Verdict(False, f"{what} are not finite", grouping)
-        typical, worst = _errors(got, expected)
-        if typical > allowed[0] or worst > allowed[1]:
-            limits = f"allowed: {allowed[0]:.2g} and {allowed[1]:.2g}"
-            return Verdict(
-                False, f"{what} differ by {typical:.2g} typically, {worst:.2g} at worst ({limits})", grouping
-            )
-    typical, worst = _errors(together.logits, answers.logits)
-    detail = f"logits within {worst:.2g} of the original's, typically {typical:.2g}, on {len(rows)} texts"
-    return Verdict(True, detail, grouping)
-
-
-def _allowance(values: Floats) -> tuple[float, float]:
-    spread = max(float(np.sqrt(values.var(axis=0).mean())), _LEAST_SPREAD)
-    return TYPICAL * spread, WORST * spread
-
-
-def _errors(got: Floats, expected: Floats) -> tuple[float, float]:
-    errors = np.abs(got - expected.reshape(got.shape))
-    return float(np.sqrt(np.mean(errors**2))), float(errors.max())
+            return Verdict(False, "it gives values that are not finite", grouping)
+        if not (found := gap(got, expected)).within(allowed):
+            return Verdict(False, f"{what} differ by {found}, and may by {allowed}", grouping)
+    return Verdict(True, f"its logits are off by {gap(logits, answers.logits)}", grouping)

@@ -9,7 +9,6 @@ Each piece appears atomically, under the folder's lock, so starts may race or be
 there is read with no lock, no network and no torch.
 """
 
-import gc
 import hashlib
 import json
 import logging
@@ -22,13 +21,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
+from tokenizers import Tokenizer
 
-from tutelage_core.errors import FormatError, ModelError, StorageError
+from tutelage_core.errors import EngineError, FormatError, ModelError, StorageError
 from tutelage_core.leases import Lease
 from tutelage_core.storage import atomic, cache_dir, check_format, sweep
-from tutelage_services.engines.onnx_runner import CudaError, OnnxRunner, open_session
+from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.runners import Grouping, Runner, grouped
-from tutelage_services.engines.tokenizing import TokenRules
+from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
 from tutelage_services.engines.variants import Variant
 from tutelage_services.preparation import sources
 from tutelage_services.preparation.facts import Facts
@@ -66,8 +66,12 @@ class PreparedModel:
         with suppress(OSError):  # marks it as used for `cache prune`; a read-only cache still serves
             os.utime(self.folder)
 
-    def tokenizer_json(self) -> str:
-        return (self.folder / "tokenizer.json").read_text("utf-8")
+    def row_encoder(self, max_length: int) -> RowEncoder:
+        try:
+            tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        except Exception as error:  # the only kind that tokenizers raises
+            raise _damaged(self.folder, error) from error
+        return RowEncoder(tokenizer, self.facts.tokens, max_length)
 
     def seen_rows(self) -> bytes | None:
         path = self.folder / SEEN_ROWS
@@ -83,17 +87,18 @@ class PreparedModel:
         return Verdict(**_read(folder / "verdict.json"))
 
     def runner(self, variant: Variant, grouping: Grouping) -> Runner:
-        if self.__dict__.pop("_builder", None):
-            gc.collect()  # the original's weights are as large as the engine's
-        return grouped(self._open(variant, self.folder / "-".join(variant), grouping), grouping)
+        vars(self).pop("_builder", None)  # frees the original, whose weights are as large as the engine's
+        folder = self.folder / "-".join(variant)
+        try:
+            return grouped(self._open(variant, folder, grouping), grouping)
+        except EngineError as error:
+            raise _damaged(folder, error) from error
 
     @cached_property
     def _source(self) -> Source:
         path = Path(self._name).expanduser()
         if path.is_file():
-            raise ModelError(
-                f"{self._name} is a file. Name the folder that holds the model and its tokenizer."
-            )
+            raise ModelError(f"{self._name} is a file. Name the folder of the model and its tokenizer.")
         return (
             sources.in_folder(self._name, path)
             if path.is_dir()
@@ -125,6 +130,7 @@ class PreparedModel:
 
     def _build(self, variant: Variant, folder: Path) -> None:
         builder = self._builder
+        log.info("Checking %s against the original.", variant)
         with atomic(folder) as scratch:
             scratch.mkdir()
             verdict = builder.build(
@@ -146,12 +152,7 @@ class PreparedModel:
             if variant.device == "cuda" and grouping == "any":
                 runner.use_buckets()
             return runner
-        try:
-            session = open_session(folder / _GRAPH, variant.device, self._threads)
-        except CudaError:
-            raise
-        except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise _damaged(folder, error) from error
+        session = open_session(folder / _GRAPH, variant.device, self._threads)
         return OnnxRunner(session, rules.pad_id, self.facts.position_pad)
 
     @contextmanager
@@ -165,7 +166,7 @@ class PreparedModel:
             lock.acquire()
         except OSError as error:
             raise StorageError(
-                f"Could not write in {self.folder}: {error.strerror}. Set TUTELAGE_CACHE to a writable folder."
+                f"Could not write in {self.folder}: {error.strerror}. Set TUTELAGE_CACHE to another folder."
             ) from error
         try:
             sweep(self.folder)
@@ -189,6 +190,4 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _damaged(folder: Path, error: Exception) -> FormatError:
-    return FormatError(
-        f"The prepared model in {folder} does not load ({error}). Delete that folder and start again."
-    )
+    return FormatError(f"The prepared model does not load ({error}). Delete {folder} and start again.")

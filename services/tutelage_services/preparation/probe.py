@@ -3,6 +3,8 @@
 They are few, since every first start runs them, and varied: lukewarm ones show a rounding error best.
 """
 
+from collections.abc import Sequence
+
 TEXTS = (
     "",
     "wonderful",
@@ -37,12 +39,20 @@ TEXTS = (
     "Отличный телефон за свои деньги.",
     "思ったより使いやすかったです。",
 )
-PAIRS = (
+_FIRSTS, _SECONDS = zip(
     ("A woman is slicing bread in a kitchen.", "Someone is preparing food."),
     ("Two dogs run along the beach.", "No animal is outdoors."),
     ("how long do eggs keep", "Fresh eggs keep for about a month in a fridge."),
     ("A boy plays the violin.", "The boy is late for school."),
+    strict=True,
 )
-# One row as long as the model takes, up to this, reaches the last positions and the largest sums.
-LONG_TEXT = " ".join(TEXTS * 3)
-LONG_TOKENS = 512
+_LONG = " ".join(TEXTS * 3)
+
+# Texts, their pairs, and the length to cut them to.
+CALLS: tuple[tuple[Sequence[str], Sequence[str] | None, int], ...] = (
+    ((*TEXTS, _LONG), None, 512),  # the long one reaches the last positions and the largest sums
+    (_FIRSTS[1:], _SECONDS[1:], 512),
+    # Equally long, with different numbers of separators, which some heads cannot take in one batch.
+    (_FIRSTS[:1], _SECONDS[:1], 14),
+    ((_LONG,), None, 14),
+)

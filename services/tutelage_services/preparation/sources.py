@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tutelage_core.errors import ModelError
+from tutelage_core.progress import log, stderr
 
 SEEN_ROWS = "seen_rows.bin"
 
@@ -69,12 +71,14 @@ def in_folder(name: str, folder: Path, revision: str | None = None) -> Source:
 
 def on_hub(name: str, revision: str | None) -> Source:
     """Download one kind of weights and the tokenizer, or find them in Hugging Face's own cache."""
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download, utils
 
+    log.info("Looking for %s on the Hugging Face Hub; a first download can take minutes.", name)
     try:
         for weights in _WEIGHTS:
             patterns = [*weights, *_VOCABULARIES, *_SETTINGS]
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+            with nullcontext() if stderr.is_terminal else utils.disable_progress_bars():
+                folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
             revision = folder.name
             if _matching(folder, weights):
                 break
@@ -90,6 +94,8 @@ def on_hub(name: str, revision: str | None) -> Source:
             f"({str(error).strip().splitlines()[0]}). Check the name and the network; "
             "for a private or gated model, set HF_TOKEN."
         ) from error
+    except Exception as error:  # of the network or the disk, from whichever library the Hub's client uses
+        raise ModelError(f"The download of {name} broke off ({error}). Mend that and start again.") from error
     return in_folder(name, folder, revision)
 
 

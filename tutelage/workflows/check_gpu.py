@@ -1,0 +1,143 @@
+"""Check parity and measure throughput on this machine's GPU, with a model that needs no download."""
+
+import gc
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+import numpy as np
+import torch
+import transformers
+
+from tutelage.workflows.teacher import TeacherOptions, open_teacher
+from tutelage_core.errors import ModelError
+from tutelage_core.tasks import Floats
+from tutelage_services.engines.base import Encoded, Engine, EngineOptions
+from tutelage_services.engines.loading import load_engine
+from tutelage_services.engines.variants import candidates
+from tutelage_services.preparation import parity
+from tutelage_services.preparation.random_bert import random_texts, save_random_bert
+
+log = logging.getLogger("tutelage")
+
+Backend = Literal["onnx", "torch"]
+
+# Through HTTP: times the transformers loop, and share of the engine's own rate.
+SPEEDUP_TARGET, SHARE_TARGET = 3.0, 0.8
+_COMPARED_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Rates are rows a second."""
+
+    precision: str
+    gap: parity.Gap
+    passed: bool
+    engine_rate: float
+    http_rate: float
+
+
+@dataclass(frozen=True)
+class GpuCheck:
+    hardware: str
+    loop_precision: str
+    loop_rate: float
+    backends: dict[Backend, Measured | ModelError]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    folder: Path
+    device: Literal["cpu", "cuda"]
+    texts: list[str]
+    warm_up: list[str]  # other rows, which the server's cache cannot answer for `texts`
+
+
+def check_gpu(
+    device: Literal["cpu", "cuda"], backends: Sequence[Backend], rows: int, *, small: bool
+) -> GpuCheck:
+    candidates(EngineOptions(device=device, backend="torch"))  # the loop to beat runs in torch
+    transformers.utils.logging.disable_progress_bar()
+    with _scratch() as scratch:
+        trial = _Trial(scratch / "bert", device, random_texts(rows, 0), random_texts(rows // 2 + 1, 1))
+        save_random_bert(trial.folder, small=small)
+        expected = _transformers_loop(trial, torch.float32)(trial.texts[:_COMPARED_ROWS])
+        half = device == "cuda"
+        log.info("Timing the transformers loop.")
+        _, loop_rate = _timed(_transformers_loop(trial, torch.float16 if half else torch.float32), trial)
+        results: dict[Backend, Measured | ModelError] = {}
+        for backend in backends:
+            try:
+                results[backend] = _measure(trial, backend, expected)
+            except ModelError as error:
+                results[backend] = error
+    hardware = torch.cuda.get_device_name() if half else "the CPU"
+    return GpuCheck(hardware, "fp16" if half else "fp32", loop_rate, results)
+
+
+def _measure(trial: _Trial, backend: Backend, expected: Floats) -> Measured:
+    log.info("Timing the %s engine, alone and through HTTP.", backend)
+    engine_rate = _engine_rate(load_engine(str(trial.folder), EngineOptions(trial.device, backend)), trial)
+    gc.collect()
+    torch.cuda.empty_cache()  # the server is another process, and needs the memory
+    options = TeacherOptions((str(trial.folder),), device=trial.device, backend=backend)
+    with open_teacher(options) as teacher:
+        logits, http_rate = _timed(teacher.logits, trial)
+        precision = teacher.info().precision
+    gap = parity.gap(logits[: len(expected)], expected)
+    return Measured(precision, gap, gap.within(parity.allowance(expected, precision)), engine_rate, http_rate)
+
+
+def _engine_rate(engine: Engine, trial: _Trial) -> float:
+    """The engine at its best: rows already tokenised, and sorted into full batches."""
+    batches: list[list[Encoded]] = [[]]
+    for row in sorted(engine.encode(trial.texts), key=lambda row: len(row.ids)):
+        if batches[-1] and (len(batches[-1]) + 1) * len(row.ids) > engine.description.token_budget:
+            batches.append([])
+        batches[-1].append(row)
+    for _ in ("warm-up", "timed"):
+        started = time.perf_counter()
+        for batch in batches:
+            engine.run(batch)
+    return len(trial.texts) / (time.perf_counter() - started)
+
+
+def _transformers_loop(trial: _Trial, dtype: torch.dtype) -> Callable[[list[str]], Floats]:
+    """What a user would write: batches of 64 in arrival order, tokenising included."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(trial.folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(trial.folder, dtype=dtype)
+    model.to(trial.device)
+
+    @torch.inference_mode()
+    def loop(texts: list[str]) -> Floats:
+        batches = (texts[start : start + 64] for start in range(0, len(texts), 64))
+        inputs = (tokenizer(batch, padding=True, return_tensors="pt").to(trial.device) for batch in batches)
+        return np.concatenate([model(**each).logits.float().cpu().numpy() for each in inputs])
+
+    return loop
+
+
+def _timed(label: Callable[[list[str]], Floats], trial: _Trial) -> tuple[Floats, float]:
+    label(trial.warm_up)
+    started = time.perf_counter()
+    logits = label(trial.texts)
+    return logits, len(logits) / (time.perf_counter() - started)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """A folder that is also the cache meanwhile, so that each check prepares afresh and leaves nothing."""
+    before = os.environ.get("TUTELAGE_CACHE", "")
+    with TemporaryDirectory(prefix="tutelage-", ignore_cleanup_errors=True) as folder:
+        os.environ["TUTELAGE_CACHE"] = folder
+        try:
+            yield Path(folder)
+        finally:
+            os.environ["TUTELAGE_CACHE"] = before
