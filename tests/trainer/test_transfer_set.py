@@ -89,7 +89,7 @@ def test_the_teachers_words_come_alone_and_inside_spans():
     ],
 )
 def test_a_document_is_cut_into_pieces_that_lose_no_word(document):
-    pieces = list(SHAPE.pieces(document))
+    pieces = [piece.row.text for piece in SHAPE.pieces(document)]
     assert [word for piece in pieces for word in split_words(piece)] == split_words(document)
     assert all(4 <= len(split_words(piece)) <= SHAPE.long for piece in pieces[:-1]) and len(pieces) > 4
     assert not any(piece.endswith("Mr.") for piece in pieces)

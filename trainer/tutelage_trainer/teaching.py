@@ -132,8 +132,12 @@ def _check_gold(labeller: Labeller, data: GoldData) -> None:
     if data.train and sum(map(len, parts)) < _MATCHING_ROWS:
         parts.append(data.train.take(range(0, len(data.train), max(len(data.train) // _MATCHING_ROWS, 1))))
     if parts:
-        logits = labeller.label([row for part in parts for row in gold_rows(part)]).logits
-        check_matching(data.task, np.concatenate([part.targets for part in parts]), logits, data.matching)
+        # Each row once, since a repeat is no more evidence.
+        answers = {
+            row: target for part in parts for row, target in zip(gold_rows(part), part.targets, strict=True)
+        }
+        logits = labeller.label(list(answers)).logits
+        check_matching(data.task, np.array(list(answers.values())), logits, data.matching)
 
 
 def _plan(

@@ -96,7 +96,7 @@ def distill(
     encoding: tables.Encoding = None,
     api_key: teachers.ApiKey = None,
     teacher_max_length: teachers.TeacherMaxLength = None,
-    teacher_batch_size: teachers.BatchSize = 64,
+    teacher_batch_size: teachers.BatchSize = None,
     concurrency: teachers.Concurrency = 8,
     wait: teachers.Wait = 600,
     ca_file: teachers.CaFile = None,

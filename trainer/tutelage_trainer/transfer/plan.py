@@ -1,6 +1,8 @@
 """Share a budget of words between real and made-up rows, with no row twice and none from dev."""
 
+import gc
 from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
 
@@ -39,6 +41,19 @@ class Plan:
     coverage: float = 1.0  # the share of the user's text that is in the set
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Planning makes millions of small containers and no cycles, so looking for cycles is wasted."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_collection()
 def plan_transfer(material: Material, budget: int, mix: Mix, seed: int) -> Plan:
     shares = mix.shares(material.pairs)
     quota = int(budget * shares.pop("real"))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from tutelage_core.tables import Row
-from tutelage_trainer.transfer.rows import Measured, Shape
+from tutelage_trainer.transfer.rows import Measured, Shape, words_key
 
 RowSource = Callable[[], Iterable[Row]]
 
@@ -21,6 +21,7 @@ _BACKGROUND_WORDS = 200_000  # read from the head of each source, to learn which
 _LIKENESS_WEIGHT = 4.0  # against Gumbel noise, whose spread is about 1.3
 _WHOLE_BONUS = 1.5  # a text that stands alone teaches more than a piece of a document
 _GOLD_PRIORITY = 1e6
+_LONG_WORD = 6  # characters
 
 
 class Real(NamedTuple):
@@ -88,13 +89,20 @@ def _pieces(
 ) -> Iterator[tuple[Measured, bool]]:
     """Each row or its pieces, and whether it is the whole row."""
     for row in rows:
-        whole = shape.measure(row)
+        two_texts = row.pair is not None or row.teacher_text is not None  # which cannot be cut in step
+        # Most of the time goes into splitting words, so a row that looks long is split only as pieces.
+        if not two_texts and shape.split == "words" and len(row.text) > _LONG_WORD * longest:
+            pieces = list(shape.pieces(row.text))
+            words = [word for piece in pieces for word in piece.words]
+            whole = Measured(row, words, words_key(words))
+        else:
+            pieces, whole = None, shape.measure(row)
         if len(whole.words) <= longest or whole.key in dev:
             yield whole, True
-        elif row.pair is not None or row.teacher_text is not None:  # two texts cannot be cut in step
+        elif two_texts:
             yield shape.measure(shape.cut(row)), False
         else:
-            yield from ((shape.measure(Row(piece)), False) for piece in shape.pieces(row.text))
+            yield from zip(pieces or shape.pieces(row.text), repeat(False))
 
 
 def _likeness(gold: Sequence[Row], unlabeled: Sequence[RowSource], shape: Shape) -> dict[str, float]:

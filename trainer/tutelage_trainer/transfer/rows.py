@@ -1,7 +1,8 @@
 """How transfer rows are compared, measured and cut."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import NamedTuple
@@ -22,10 +23,10 @@ class Measured(NamedTuple):
 
 def row_key(text: str, pair: str | None = None) -> bytes:
     """Equal for rows of the same words, however they are spaced and cased."""
-    return _key(split_words(text), split_words(pair) if pair else [])
+    return words_key(split_words(text), split_words(pair) if pair else [])
 
 
-def _key(words: list[str], pair_words: list[str]) -> bytes:
+def words_key(words: Iterable[str], pair_words: Iterable[str] = ()) -> bytes:
     return blake2b(f"{' '.join(words)}\t{' '.join(pair_words)}".encode(), digest_size=12).digest()
 
 
@@ -48,7 +49,7 @@ class Shape:
 
     def measure(self, row: Row) -> Measured:
         words, pair_words = split_words(row.text), split_words(row.pair) if row.pair else []
-        key = _key(words, pair_words)
+        key = words_key(words, pair_words)
         if self.split == "spaces":
             return Measured(row, row.text.split() + (row.pair or "").split(), key)
         return Measured(row, words + pair_words if pair_words else words, key)
@@ -64,28 +65,36 @@ class Shape:
         text, pair = self._cut(row.text), row.pair and self._cut(row.pair)
         return Row(text, pair, row.teacher_text)
 
-    def pieces(self, text: str) -> Iterator[str]:
+    def pieces(self, text: str) -> Iterator[Measured]:
         """A document in pieces of about the typical length, which end where its sentences do."""
         held: list[str] = []
-        held_words = 0
+        held_words: list[str] = []
+
+        def release() -> Measured:
+            row, words = Row(" ".join(held)), held_words.copy()
+            held.clear()
+            held_words.clear()
+            return self.measure(row) if self.split == "spaces" else Measured(row, words, words_key(words))
+
         parts = _SENTENCE_END.split(text)
         for sentence in map(str.__add__, parts[::2], [*parts[1::2], ""]):
-            count = len(splitter(self.split, sentence))
-            if held and held_words + count > self.long:
-                yield " ".join(held)
-                held, held_words = [], 0
-            if count > self.long:
-                words = self.words(sentence)
-                size = -(-len(words) // -(-len(words) // self.typical))
-                yield from (self.join(words[start : start + size]) for start in range(0, len(words), size))
-            elif count:
+            words = splitter(self.split, sentence)
+            if held and len(held_words) + len(words) > self.long:
+                yield release()
+            if len(words) > self.long:
+                yield from self._windows(self.words(sentence))
+            elif words:
                 held.append(sentence.strip())
-                held_words += count
-            if held and 2 * held_words >= self.typical:
-                yield " ".join(held)
-                held, held_words = [], 0
+                held_words += words
+            if 2 * len(held_words) >= self.typical:
+                yield release()
         if held:
-            yield " ".join(held)
+            yield release()
+
+    def _windows(self, words: list[str]) -> Iterator[Measured]:
+        size = math.ceil(len(words) / math.ceil(len(words) / self.typical))
+        for start in range(0, len(words), size):
+            yield self.measure(Row(self.join(words[start : start + size])))
 
     def _cut(self, text: str) -> str:
         if len(text) <= self.max_length or len(splitter(self.split, text)) <= self.max_length:
