@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tutelage_core.errors import UsageError
 from tutelage_core.metrics import metric
-from tutelage_core.progress import duration, progress
+from tutelage_core.progress import Advance, duration, progress
 from tutelage_core.tasks import Floats
 from tutelage_trainer.checkpoints import Checkpoints
 from tutelage_trainer.finetune.batches import Encoded, Rows
@@ -89,7 +89,7 @@ class Loop:
                 advance(1, f"loss {np.mean(state['losses'][-20:]):.3f}")
 
                 if position + 1 == per_epoch:
-                    self._end_epoch(epoch + 1, state, weights)
+                    self._end_epoch(epoch + 1, self._dev_logits(advance), state)
                 if time.monotonic() - saved >= checkpoint_seconds:
                     live = {
                         "weights": weights,
@@ -115,8 +115,7 @@ class Loop:
         _require_finite(loss)
         return loss.item()
 
-    def _end_epoch(self, epoch: int, state: dict[str, Any], weights: dict[str, Tensor]) -> None:
-        logits = self._dev_logits()
+    def _end_epoch(self, epoch: int, logits: Tensor, state: dict[str, Any]) -> None:
         score = metric(self.plan.metric, self.classifier.task, logits.numpy(), self.dev.targets)
         loss = float(np.mean(state["losses"]))
         log.info(
@@ -126,14 +125,16 @@ class Loop:
         state["losses"] = []
         # On a tie the later weights win: their logits are better settled, and a student learns from those.
         if state["best"] is None or score >= state["best"]["score"]:
+            weights = self.classifier.trainable()
             copies = {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
             state["best"] = {"epoch": epoch, "score": score, "logits": logits, "weights": copies}
 
-    def _dev_logits(self) -> Tensor:
+    def _dev_logits(self, advance: Advance) -> Tensor:
         logits = torch.empty(len(self.dev), len(self.classifier.task.labels))
         with self.hardware.autocast():
             for rows in self.dev.by_length(self.plan.batch_size):
                 logits[rows] = self.classifier.logits(self.dev.inputs(rows, self.hardware.device)).cpu()
+                advance(0, "checking dev")
         _require_finite(logits)
         return logits
 
