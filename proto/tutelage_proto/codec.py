@@ -1,7 +1,6 @@
 """Messages as bytes: JSON, where a tensor is nested lists, or msgpack, where it is {dtype, shape, data}."""
 
 import math
-import re
 from codecs import BOM_UTF8
 from typing import Any, TypeVar
 
@@ -17,7 +16,6 @@ JSON = "application/json"
 MSGPACK = "application/msgpack"
 
 _DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("float32", "int32", "int64")}
-_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _MAX_FIELDS = 32
 _MAX_LIST = 2**15
 
@@ -30,17 +28,13 @@ def encode(message: object, media_type: str) -> bytes:
     return to_json(message, fallback=np.ndarray.tolist)
 
 
-def decode(body: bytes, media_type: str, max_containers: int | None = None) -> Any:
-    """`max_containers` bounds lists and maps, each of which costs far more memory than its one byte."""
+def decode(body: bytes, media_type: str, max_items: int | None = None) -> Any:
+    """`max_items` bounds lists, maps and strings, which cost far more memory than their few bytes."""
     try:
         if media_type == MSGPACK:
-            return _from_msgpack(body, max_containers)
-        if (
-            max_containers is not None
-            and _brackets(body) > max_containers
-            and _brackets(_JSON_STRING.sub(b"", body)) > max_containers
-        ):
-            raise _too_many(max_containers)
+            return _from_msgpack(body, max_items)
+        if max_items is not None and _crowded(body, max_items):
+            raise _too_many(max_items)
         return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False, cache_strings=False)
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         reason = "text that is not UTF-8" if isinstance(error, UnicodeError) else str(error)[:200]
@@ -81,31 +75,39 @@ def _pack_tensor(array: NDArray[Any]) -> dict[str, object]:
     return {"dtype": name, "shape": array.shape, "data": array.astype(_DTYPES[name], copy=False).tobytes()}
 
 
-def _from_msgpack(body: bytes, max_containers: int | None) -> Any:
-    if max_containers is None:
+def _from_msgpack(body: bytes, max_items: int | None) -> Any:
+    if max_items is None:
         return msgpack.unpackb(body)
     seen = 0
 
     def count(container: object) -> object:
         nonlocal seen
         seen += 1
-        if seen > max_containers:
-            raise _too_many(max_containers)
+        if seen > max_items:
+            raise _too_many(max_items)
         return container
 
     def refuse(code: int, data: bytes) -> None:
         raise ValueError("extension types are not used")
 
     # msgpack allocates a list at its declared length, before reading any of it.
-    longest = max(max_containers, _MAX_LIST)
+    longest = max(max_items, _MAX_LIST)
     try:
         return msgpack.unpackb(
             body, list_hook=count, object_hook=count, ext_hook=refuse, max_array_len=longest, max_map_len=1024
         )
     except ValueError as error:
         if "max_array_len" in str(error):
-            raise TooLargeError(f"The body declares a list of over {longest:,} items. Send fewer.") from None
+            raise _too_many(longest) from None
         raise
+
+
+def _crowded(body: bytes, limit: int) -> bool:
+    """Whether JSON holds more strings, or more lists and objects, than `limit`, told without parsing it."""
+    if _brackets(body) <= limit and body.count(b'"') <= 2 * limit:
+        return False
+    bare = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return bare.count(b'"') > 2 * limit or sum(map(_brackets, bare.split(b'"')[::2])) > limit
 
 
 def _brackets(body: bytes) -> int:
@@ -113,4 +115,4 @@ def _brackets(body: bytes) -> int:
 
 
 def _too_many(limit: int) -> TooLargeError:
-    return TooLargeError(f"The body holds more than {limit:,} lists and objects. Send fewer rows.")
+    return TooLargeError(f"The body holds more than {limit:,} items.")

@@ -43,7 +43,7 @@ def test_json_keeps_every_bit_of_float32(array):
 @given(st.lists(st.text()), st.sampled_from([codec.JSON, codec.MSGPACK]))
 def test_any_text_survives_and_its_brackets_are_not_containers(texts, media_type):
     texts = [*texts, '\\"[{' * 10]
-    fields = codec.decode(codec.encode({"texts": texts}, media_type), media_type, max_containers=2)
+    fields = codec.decode(codec.encode({"texts": texts}, media_type), media_type, max_items=len(texts) + 1)
     assert codec.validate(LogitsRequest, fields).texts == texts
 
 
@@ -74,13 +74,15 @@ def test_a_tensor_is_refused_unless_its_shape_fits_its_bytes(shape, data):
     ("body", "media_type"),
     [
         (b"[" + b"[]," * 1000 + b"[]]", codec.JSON),
+        (b'""[' * 1000, codec.JSON),
+        (json.dumps(["a\\"] * 1000).encode(), codec.JSON),
         (msgpack.packb([[]] * 1000), codec.MSGPACK),
         (b"\xdd\xff\xff\xff\xff", codec.MSGPACK),
     ],
 )
-def test_floods_of_containers_are_too_large(body, media_type):
+def test_floods_of_items_are_too_large(body, media_type):
     with pytest.raises(TooLargeError):
-        codec.decode(body, media_type, max_containers=100)
+        codec.decode(body, media_type, max_items=100)
 
 
 def test_json_may_start_with_a_byte_order_mark_but_must_be_utf8():

@@ -52,8 +52,12 @@ class Intake:
             self._service.active -= 1
 
     def decode(self, body: bytes, media_type: str) -> Any:
-        # Token ids, their types and their mask have a list each for every row.
-        return codec.decode(body, media_type, max_containers=3 * self._service.capacity.max_rows + 64)
+        rows = self._service.capacity.max_rows
+        try:
+            # Token ids, their types and their mask have a list each for every row.
+            return codec.decode(body, media_type, max_items=3 * rows + 128)
+        except TooLargeError as error:
+            raise TooLargeError(f"{error} The limit is {rows:,} rows a request. Send it in parts.") from None
 
     def too_large(self) -> TooLargeError:
         return TooLargeError(f"The body is larger than the limit of {self._limit:,} bytes. Send it in parts.")
