@@ -10,7 +10,7 @@ from tutelage.cli import teacher_options as teachers
 from tutelage_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tutelage_trainer.run import DistillResult
+    from tutelage_trainer.results import DistillResult
 
 
 def _file(help: str) -> Any:

@@ -16,7 +16,8 @@ from tutelage_core.tables import ErnieFolder, Source, TableOptions
 from tutelage_proto.blocking import TeacherClient
 from tutelage_trainer.fit import Machine
 from tutelage_trainer.inputs import Inputs
-from tutelage_trainer.run import DistillResult, Job, run
+from tutelage_trainer.results import DistillResult
+from tutelage_trainer.run import Job, run
 from tutelage_trainer.students import find_student
 
 PathLike = str | os.PathLike[str]
