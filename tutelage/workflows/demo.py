@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tutelage.workflows.distill import distill
-from tutelage_trainer.run import DistillResult
+from tutelage_trainer.results import DistillResult
 
 EXAMPLE_DATA = Path(__file__).parent.parent / "example_data"
 # None of these is in the example data.
