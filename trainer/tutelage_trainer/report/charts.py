@@ -77,4 +77,4 @@ def _ticks(values: Sequence[float]) -> list[float]:
 def _label(tick: float, axis: Axis) -> str:
     if axis.percent:
         return f"{tick * 100:.4g}%"
-    return f"{tick / 1000:.4g}k" if abs(tick) >= 10_000 else f"{tick:,.5g}"
+    return f"{tick / 1000:.4g}k" if abs(tick) >= 1000 else f"{tick:.5g}"
