@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -150,3 +151,11 @@ def test_addresses_that_cannot_work_are_refused(teacher_url, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", teacher_url.replace("http", "ray"))
     with pytest.raises(UsageError, match="ray job submit"), open_ray(TeacherOptions(("model",))):
         pass
+
+
+def test_a_cluster_that_is_down_fails_at_once(monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(UsageError, match="No Ray cluster answers"), ray_session():
+            pass

@@ -53,7 +53,7 @@ def label(
     precision: TeacherPrecision = "auto",
     max_length: TeacherMaxLength = None,
     api_key: ApiKey = None,
-    batch_size: BatchSize = 64,
+    batch_size: BatchSize = None,
     concurrency: Concurrency = 8,
     wait: Wait = 600,
     ca_file: CaFile = None,

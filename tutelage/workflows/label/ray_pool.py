@@ -80,7 +80,7 @@ class RayLabeller:
         self._model = replace(model, options=pinned)
 
     def label(self, corpus: Corpus, wanted: Set[int], teacher: Identity) -> Generator[tuple[int, bytes]]:
-        import ray
+        import ray.data
 
         pool = replace(self._pool, actors=min(self._pool.actors, len(wanted)))
         log.info("Using %d actor(s), each with %d CPU(s) and %d GPU.", pool.actors, pool.cpus, pool.gpus)

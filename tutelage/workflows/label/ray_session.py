@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -18,6 +19,7 @@ def ray_session() -> Iterator[None]:
             f"RAY_ADDRESS is {address}, and Ray Data must be driven from a node of the cluster. "
             "Run this command there with RAY_ADDRESS=auto, or send it with `ray job submit`."
         )
+    _knock(address)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == "local":
         # Read at import. Despite its name, this is what binds Ray to loopback on every system.
@@ -33,10 +35,24 @@ def ray_session() -> Iterator[None]:
         with patch("ray._private.node.Node.start_api_server"):
             ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except ConnectionError as error:
-        raise UsageError(
-            f"No Ray cluster answers at RAY_ADDRESS={address}. Correct it, or unset it to use this machine."
-        ) from error
+        raise _no_cluster(address) from error
     try:
         yield
     finally:
         ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself would keep trying a wrong address for many minutes."""
+    host, _, port = address.rpartition(":")
+    if port.isdecimal():
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except (OSError, OverflowError) as error:
+            raise _no_cluster(address) from error
+
+
+def _no_cluster(address: str) -> UsageError:
+    return UsageError(
+        f"No Ray cluster answers at RAY_ADDRESS={address}. Correct it, or unset it to use this machine."
+    )
