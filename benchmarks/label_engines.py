@@ -41,7 +41,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--teacher", default=TEACHER, help="serve it once first, so that it is prepared")
-    parser.add_argument("--rows", type=int, default=3000)
+    parser.add_argument("--rows", type=int, default=2400)
     parser.add_argument("--parts", type=int, default=12)
     options = parser.parse_args()
     snippets = [row.text for row in read_texts(options.data / "movie_reviews" / "snippets.txt.gz")]
