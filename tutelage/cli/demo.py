@@ -11,7 +11,7 @@ from typer import Option
 from tutelage.cli.distill import print_summary
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-BUDGET = 200_000  # about two minutes of that teacher on two cores
+BUDGET = 180_000  # about two minutes of that teacher on two cores
 
 
 def demo(
