@@ -3,6 +3,7 @@
 Run as a script in the peers' environment, it is that server: `plain_onnx.py FOLDER THREADS --port N`.
 """
 
+import inspect
 import os
 import sys
 from pathlib import Path
@@ -25,6 +26,8 @@ def export(model, work):
     tokenizer = AutoTokenizer.from_pretrained(model)
     classifier = AutoModelForSequenceClassification.from_pretrained(model, attn_implementation="eager")
     example = dict(tokenizer(["a fine film", "dull"], padding=True, return_tensors="pt"))
+    if "token_type_ids" not in inspect.signature(classifier.forward).parameters:
+        example.pop("token_type_ids", None)
     free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     folder.mkdir(parents=True, exist_ok=True)
     shapes = dict.fromkeys(example, free)

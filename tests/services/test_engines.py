@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from functools import partial
 
 import numpy as np
 import onnx
@@ -16,7 +17,7 @@ from tutelage_core.errors import EngineError, ModelError, UsageError
 from tutelage_services.engines.base import Encoded, EngineOptions, Outputs
 from tutelage_services.engines.loading import load_engine
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
-from tutelage_services.engines.runners import splitting
+from tutelage_services.engines.runners import side_by_side, splitting
 from tutelage_services.engines.torch_runner import TorchRunner, bucket
 from tutelage_services.preparation import int8, parity, whole_graph
 from tutelage_services.preparation.balancing import balance
@@ -113,6 +114,34 @@ def int8_engine(teacher_dir):
 def test_int8_does_not_depend_on_batch_mates(int8_engine, mates):
     alone = np.concatenate([logits_of(int8_engine, [text]) for text in mates])
     np.testing.assert_allclose(logits_of(int8_engine, mates), alone, atol=2e-6)
+
+
+def test_threads_that_take_rows_of_their_own_change_no_result(int8_engine, teacher_dir):
+    texts = TEXTS * 4
+    np.testing.assert_allclose(
+        logits_of(load(teacher_dir, threads=2), texts), logits_of(int8_engine, texts), atol=2e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("lengths", "calls"),
+    [
+        ([100, 200, 100], [(1, 1), (1, 2)]),
+        ([300, 300, 300], [(2, 3)]),
+        ([20, 20], [(2, 2)]),
+        ([500], [(2, 1)]),
+    ],
+)
+def test_only_a_batch_that_divides_evenly_is_shared_out(lengths, calls):
+    made = []
+
+    def runner(threads, rows):
+        made.append((threads, len(rows)))
+        return Outputs(np.array([[len(row.ids)] for row in rows], np.float32))
+
+    run = side_by_side(partial(runner, 1), partial(runner, 2), threads=2)
+    assert run([Encoded([5] * length, None, False) for length in lengths]).logits[:, 0].tolist() == lengths
+    assert sorted(made) == calls
 
 
 def test_int8_weights_cannot_saturate_sixteen_bits():

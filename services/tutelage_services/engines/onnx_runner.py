@@ -56,14 +56,16 @@ class OnnxRunner:
     def __init__(self, session: Any, pad_id: int, position_pad: int | None = None) -> None:
         self._session = session
         self._pad_id, self._position_pad = pad_id, position_pad
-        self.inputs = {each.name: _TYPES.get(each.type, np.float32) for each in session.get_inputs()}
+        self._inputs: dict[str, Any] = {
+            each.name: _TYPES.get(each.type, np.float32) for each in session.get_inputs()
+        }
         outputs = [each.name for each in session.get_outputs()]
         self._outputs = ["logits" if "logits" in outputs else outputs[0], *{"features"}.intersection(outputs)]
 
     def __call__(self, rows: Sequence[Encoded]) -> Outputs:
-        is_tuned = "slots" in self.inputs
+        is_tuned = "slots" in self._inputs
         arrays = feeds.packed(rows, self._position_pad) if is_tuned else feeds.padded(rows, self._pad_id)
-        inputs = {name: arrays[name].astype(dtype, copy=False) for name, dtype in self.inputs.items()}
+        inputs = {name: arrays[name].astype(dtype, copy=False) for name, dtype in self._inputs.items()}
         try:
             results = self._session.run(self._outputs, inputs)
         except Exception as error:

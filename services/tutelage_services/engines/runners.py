@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
@@ -17,6 +18,9 @@ Runner = Callable[[Sequence[Encoded]], Outputs]
 # Which rows a model can compute together and still give each the logits that it gets alone.
 Grouping = Literal["any", "equal_length", "alone"]
 
+# Each thread reads all the weights, which pays from about this many tokens, and the slowest sets the pace.
+_LEAST_SHARE, _EVENNESS = 128, 0.85
+
 
 def grouped(runner: Runner, grouping: Grouping) -> Runner:
     if grouping == "any":
@@ -28,6 +32,27 @@ def grouped(runner: Runner, grouping: Grouping) -> Runner:
             groups[len(row.ids) if grouping == "equal_length" else index].append(index)
         parts = list(groups.values())
         return join((runner([rows[index] for index in part]) for part in parts), parts)
+
+    return run
+
+
+def side_by_side(one_thread: Runner, all_threads: Runner, threads: int) -> Runner:
+    """Give each thread rows of its own when a batch divides evenly; otherwise all work on each operator.
+
+    Between its products int8 has many small operators that use one thread, and leave the others idle.
+    """
+    pool = ThreadPoolExecutor(threads, "tutelage-engine")
+
+    def run(rows: Sequence[Encoded]) -> Outputs:
+        parts: list[list[int]] = [[] for _ in range(threads)]
+        loads = [0] * threads
+        for index in sorted(range(len(rows)), key=lambda index: -len(rows[index].ids)):
+            lightest = loads.index(min(loads))
+            parts[lightest].append(index)
+            loads[lightest] += len(rows[index].ids)
+        if min(loads) < max(_LEAST_SHARE, _EVENNESS * max(loads)):
+            return all_threads(rows)
+        return join(pool.map(one_thread, [[rows[index] for index in part] for part in parts]), parts)
 
     return run
 

@@ -93,15 +93,17 @@ def read_encoder(model: Any) -> Encoder | None:
     positions = state["embeddings.position_embeddings.weight"]
     if (tasks := state.get("embeddings.task_type_embeddings.weight")) is not None:
         positions = np.add(positions, tasks[0])  # ERNIE gives every token task 0
+
+    def layer(index: int) -> Layer:
+        parts: list[Any] = [affine(f"{names.layers}.{index}.{part}") for part in names.parts]
+        return Layer(*parts)
+
     return Encoder(
         words=state["embeddings.word_embeddings.weight"],
         positions=positions,
         token_types=state.get("embeddings.token_type_embeddings.weight"),
         embedding_norm=affine("embeddings.LayerNorm"),
-        layers=[
-            Layer(*(affine(f"{names.layers}.{index}.{part}") for part in names.parts))
-            for index in range(config.num_hidden_layers)
-        ],
+        layers=[layer(index) for index in range(config.num_hidden_layers)],
         pooler=affine(names.pooler),
         pooler_activation=names.pooler_activation,
         classifier=affine(names.classifier),

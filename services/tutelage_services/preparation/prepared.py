@@ -27,7 +27,7 @@ from tutelage_core.errors import EngineError, FormatError, ModelError, StorageEr
 from tutelage_core.leases import Lease
 from tutelage_core.storage import atomic, cache_dir, check_format, sweep
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
-from tutelage_services.engines.runners import Grouping, Runner, grouped
+from tutelage_services.engines.runners import Grouping, Runner, grouped, side_by_side
 from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
 from tutelage_services.engines.variants import Variant
 from tutelage_services.preparation import sources
@@ -61,8 +61,9 @@ class PreparedModel:
         if on_hub and not pinned:
             with self._locked():
                 _write(self.folder / pin, {"name": name, "revision": self.revision})
-        facts = _read(self.folder / "model.json") | {"name": name}
-        self.facts = Facts(**facts | {"tokens": TokenRules(**facts["tokens"])})
+        facts = _read(self.folder / "model.json")
+        facts.update(name=name, tokens=TokenRules(**facts["tokens"]))
+        self.facts = Facts(**facts)
         with suppress(OSError):  # marks it as used for `cache prune`; a read-only cache still serves
             os.utime(self.folder)
 
@@ -90,7 +91,12 @@ class PreparedModel:
         vars(self).pop("_builder", None)  # frees the original, whose weights are as large as the engine's
         folder = self.folder / "-".join(variant)
         try:
-            return grouped(self._open(variant, folder, grouping), grouping)
+            runner = grouped(self._open(variant, folder, grouping, self._threads), grouping)
+            if variant.precision != "int8" or self._threads == 1:
+                return runner
+            return side_by_side(
+                grouped(self._open(variant, folder, grouping, 1), grouping), runner, self._threads
+            )
         except EngineError as error:
             raise _damaged(folder, error) from error
 
@@ -134,25 +140,27 @@ class PreparedModel:
         with atomic(folder) as scratch:
             scratch.mkdir()
             verdict = builder.build(
-                variant, scratch / _GRAPH, lambda grouping: self._open(variant, scratch, grouping)
+                variant,
+                scratch / _GRAPH,
+                lambda grouping: self._open(variant, scratch, grouping, self._threads),
             )
             if not verdict.passed:
                 for file in list(scratch.iterdir()):
                     file.unlink()
             _write(scratch / "verdict.json", asdict(verdict))
 
-    def _open(self, variant: Variant, folder: Path, grouping: Grouping) -> Runner:
+    def _open(self, variant: Variant, folder: Path, grouping: Grouping, threads: int) -> Runner:
         rules = self.facts.tokens
         if variant.backend == "torch":
             from tutelage_services.engines.torch_runner import Classifier, TorchRunner
             from tutelage_services.preparation.original import load_model
 
-            classifier = Classifier(load_model(self._source, self._threads), rules)
+            classifier = Classifier(load_model(self._source, threads), rules)
             runner = TorchRunner(classifier, rules, variant.device, variant.precision)
             if variant.device == "cuda" and grouping == "any":
                 runner.use_buckets()
             return runner
-        session = open_session(folder / _GRAPH, variant.device, self._threads)
+        session = open_session(folder / _GRAPH, variant.device, threads)
         return OnnxRunner(session, rules.pad_id, self.facts.position_pad)
 
     @contextmanager

@@ -71,13 +71,14 @@ def in_folder(name: str, folder: Path, revision: str | None = None) -> Source:
 
 def on_hub(name: str, revision: str | None) -> Source:
     """Download one kind of weights and the tokenizer, or find them in Hugging Face's own cache."""
-    from huggingface_hub import errors, snapshot_download, utils
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     log.info("Looking for %s on the Hugging Face Hub; a first download can take minutes.", name)
     try:
         for weights in _WEIGHTS:
             patterns = [*weights, *_VOCABULARIES, *_SETTINGS]
-            with nullcontext() if stderr.is_terminal else utils.disable_progress_bars():
+            with nullcontext() if stderr.is_terminal else disable_progress_bars():
                 folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
             revision = folder.name
             if _matching(folder, weights):
