@@ -94,7 +94,7 @@ def compare(options, files, test_file, teacher, labeller):
         runs, start = [], time.process_time()
         for seed in range(seeds):
             out = options.out / options.set / f"{student}-{kind}-{seed}"
-            settings = {"student": student, "seed": seed, "baseline": False, "threads": 1} | options.settings
+            settings = {"student": student, "seed": seed, "threads": 1} | options.settings
             runs.append(distill(out=out, **arguments, **settings))
         columns = [runs[0].student.labels.index(label) for label in task.labels]
         assert task.kind == "single_label" or columns == sorted(columns)

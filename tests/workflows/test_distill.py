@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.servers import metric, serve_engine
 from tests.tiny_models import reviews
 from tutelage import Student, TeacherClient, distill
 from tutelage_core.errors import UsageError
+from tutelage_core.gold import row_digest
 from tutelage_trainer.summary import table
 
 PROBES = ["a lovely film", "the plot was dull", "zzqx", ""]
@@ -87,6 +89,25 @@ def test_the_summary_says_when_distilling_did_harm(review_files, tmp_path):
         result = distill(out=tmp_path, teacher=teacher, **review_files, **settings)
     assert any("worse than on gold alone" in note for note in result.metrics["notes"])
     assert table(result.metrics)[-1]["model"] == "student on gold alone"
+
+
+def test_gold_outweighs_a_teacher_that_is_worse_than_gold_alone(review_files, tmp_path):
+    with serve_engine(FakeEngine(fingerprint="guesses")) as server:
+        result = distill(
+            out=tmp_path, teacher=server.url, budget=3000, **review_files, **QUICK | {"baseline": True}
+        )
+    assert result.metrics["teacher"]["dev"]["accuracy"] < 0.7 and result.metrics["dev"]["accuracy"] > 0.85
+    assert any("beats this teacher" in note for note in result.metrics["notes"])
+
+
+def test_dev_rows_that_trained_the_teacher_are_counted(review_files, tmp_path, caplog):
+    engine = FakeEngine(fingerprint="has seen dev")
+    seen = b"".join(row_digest(text) for text, _ in reviews(100, 12)[:7])
+    engine.description = replace(engine.description, seen_rows=seen)
+    with serve_engine(engine) as server:
+        result = distill(out=tmp_path, teacher=server.url, budget=300, **review_files, **QUICK | {"steps": 2})
+    assert "7 of the 100 dev rows trained the teacher" in caplog.text
+    assert any("7 dev rows trained" in note for note in result.metrics["notes"])
 
 
 def test_edited_data_or_other_settings_need_overwrite(review_files, tmp_path):

@@ -34,6 +34,8 @@ _FEWEST_BATCHES = 200
 _ENOUGH_BATCHES = 1000  # a small set is passed over more often, up to `_MOST_PASSES`, to reach this many
 _MOST_PASSES = 10
 _SMALLEST_BATCH = 16
+_LEAST_GOLD_WEIGHT = 0.1
+_GOLD_WEIGHT_OVER_A_WEAK_TEACHER = 4.0
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Course:
     feature_width: int | None = None  # of the teacher's vectors, when the lessons have them
     vocabulary: Sequence[str] | None = None  # the user's own, taken as it is
     start: Model | None = None
+    weak_teacher: bool = False  # the student on gold alone beats it
 
 
 class Fitted(NamedTuple):
@@ -146,6 +149,20 @@ def _new_model(course: Course, settings: Settings) -> Model:
     return model
 
 
+def _gold_share(course: Course, settings: Settings, size: int) -> tuple[int, float]:
+    """The rows in a gold batch, and the weight of its loss.
+
+    Both follow gold's share of the rows, so that a small gold set is not learnt by heart.
+    """
+    if not (course.gold and course.transfer):
+        return size, 1.0
+    share = min(len(course.gold) / course.transfer.size, 1.0)
+    rows, weight = min(max(int(size * share), _SMALLEST_BATCH // 2), size), max(share, _LEAST_GOLD_WEIGHT)
+    if course.weak_teacher:
+        rows, weight = size, _GOLD_WEIGHT_OVER_A_WEAK_TEACHER
+    return settings.gold_batch_size or rows, weight if settings.gold_weight is None else settings.gold_weight
+
+
 def _plan_steps(
     course: Course, settings: Settings, model: Model, machine: Machine, title: str
 ) -> tuple[list[Stream], Schedule]:
@@ -161,13 +178,11 @@ def _plan_steps(
     gold_turns, teacher_turns = map(int, settings.interleave.split(":")) if course.transfer else (1, 0)
 
     streams = []
-    if gold and gold_turns and not (course.transfer and settings.gold_weight == 0):
-        # In proportion to the two sets, so that a small gold set is not learnt by heart.
-        gold_size = settings.gold_batch_size or min(
-            max(size * gold.size // main.size, _SMALLEST_BATCH // 2), size
-        )
-        objective = gold_objective(course.task, settings, model.network, weights, alone=not course.transfer)
-        streams.append(Stream(batches(gold, gold_size), objective, gold_turns))
+    if gold and gold_turns:
+        gold_size, weight = _gold_share(course, settings, size)
+        if weight:
+            objective = gold_objective(course.task, model.network, weights, weight)
+            streams.append(Stream(batches(gold, gold_size), objective, gold_turns))
     if course.transfer:
         objective = teacher_objective(course.task, settings, model.network, weights, course.feature_width)
         streams.append(Stream(batches(course.transfer, size), objective, teacher_turns))

@@ -16,7 +16,6 @@ from tutelage_trainer.students.network import Network
 from tutelage_trainer.terms import Objective, Projection, Term
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
-_GOLD_WEIGHT = 0.3
 
 
 def class_weights(task: Task, settings: Settings, targets: Targets | None) -> Tensor | None:
@@ -43,9 +42,7 @@ def class_weights(task: Task, settings: Settings, targets: Targets | None) -> Te
     return torch.tensor(weights, dtype=torch.float32)
 
 
-def gold_objective(
-    task: Task, settings: Settings, network: Network, weights: Tensor | None, alone: bool
-) -> Objective:
+def gold_objective(task: Task, network: Network, weights: Tensor | None, gold_weight: float) -> Objective:
     def loss(logits: Tensor, targets: Tensor) -> Tensor:
         weight = None if weights is None else weights.to(logits.device)
         if task.kind == "regression":
@@ -57,8 +54,7 @@ def gold_objective(
             return each.sum(1).mean()
         return functional.cross_entropy(logits, targets.long(), weight, reduction="none").mean()
 
-    weight = 1.0 if alone else _GOLD_WEIGHT if settings.gold_weight is None else settings.gold_weight
-    return Objective({"gold": Term(loss, "logits", "answers", weight=weight)})
+    return Objective({"gold": Term(loss, "logits", "answers", weight=gold_weight)})
 
 
 def teacher_objective(

@@ -91,6 +91,7 @@ def finish(
         figures["teacher"]["dev"] = measure(model.task, teacher_logits, dev.targets)
     if (threshold := student.manifest.fallback_threshold) is not None:
         figures["student"]["fallback_share"] = float((student.task.confidence(logits) < threshold).mean())
+    figures["teacher"] |= {"weak": True} if course.weak_teacher else {}
     figures["history"] = fitted.history
     figures["notes"] = summary.notes(figures, settings)
 

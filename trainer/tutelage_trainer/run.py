@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tutelage_core.metrics import check_metric, default_metric
+from tutelage_core.metrics import calibrate, check_metric, default_metric, measure
 from tutelage_proto.blocking import TeacherClient
 from tutelage_trainer.checkpoints import Checkpoints
 from tutelage_trainer.export import reopen
@@ -67,6 +67,10 @@ def run(job: Job, teacher: TeacherClient | None) -> DistillResult:
             if data.train and data.dev and settings.baseline:  # while the first labels arrive
                 alone = fit(course, settings, job.machine, "Gold alone", _checkpoints(job, "gold_alone"))
                 figures["gold_alone"] = judge(alone, dev)
+                if teaching.dev_logits is not None:
+                    tuned = calibrate(data.task, teaching.dev_logits, dev.targets)
+                    taught = measure(tuned, teaching.dev_logits, dev.targets)[metric]
+                    course = replace(course, weak_teacher=figures["gold_alone"][metric] > taught)
             course = replace(course, transfer=teaching.lessons, feature_width=teaching.feature_width)
         fitted = fit(course, settings, job.machine, "Training", _checkpoints(job))
         return finish(job.out, settings, config, course, fitted, teaching, figures)

@@ -54,7 +54,7 @@ class Settings(BaseModel):
 
     # The objective
     loss: Loss | None = None
-    temperature: float = Field(2.0, gt=0)
+    temperature: float = Field(4.0, gt=0)
     gold_weight: float | None = Field(None, ge=0)
     feature_weight: float = Field(0.0, ge=0)
     class_weights: Literal["balanced"] | dict[str, float] | None = None

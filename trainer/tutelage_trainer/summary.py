@@ -45,6 +45,10 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
             f"{_score(name, alone)}. Raise --gold-weight, add --unlabeled text like your own, "
             "or use a better teacher."
         )
+    if teacher.get("weak"):
+        lines.append(
+            "The student on gold alone beats this teacher on dev, so gold counts for more by default."
+        )
     if dev.get("never_predicted"):
         lines.append(
             f"Never predicted on dev: {list_labels(dev['never_predicted'])}. Try --class-weights balanced."

@@ -9,7 +9,7 @@ from tutelage_trainer.students.writer import Writer
 
 
 class Bow(Encoder):
-    recipe = Recipe(width=64, passes=4, batch_size=256, learning_rate=3e-3, dropout=0.0)
+    recipe = Recipe(width=64, passes=4, batch_size=256, learning_rate=5e-3, dropout=0.0)
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
         super().__init__(words, width, dropout)

@@ -15,7 +15,7 @@ _DILATIONS = (1, 2, 4)
 class Cnn(Encoder):
     """A convolution is a dense layer over a word and two neighbours, which is faster on short rows."""
 
-    recipe = Recipe(width=64, passes=4, batch_size=128, learning_rate=3e-3, dropout=0.1)
+    recipe = Recipe(width=64, passes=5, batch_size=128, learning_rate=7e-3, dropout=0.2)
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
         super().__init__(words, width, dropout)

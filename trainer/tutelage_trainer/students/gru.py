@@ -14,7 +14,7 @@ from tutelage_trainer.students.writer import Writer, constant
 class Gru(Encoder):
     """The backward direction is a second layer over each row reversed, so that padding stays last."""
 
-    recipe = Recipe(width=64, passes=4, batch_size=128, learning_rate=3e-3, dropout=0.1)
+    recipe = Recipe(width=64, passes=4, batch_size=128, learning_rate=8e-3, dropout=0.2)
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
         super().__init__(words, width, dropout)
