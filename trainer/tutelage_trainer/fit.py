@@ -34,6 +34,8 @@ _FEWEST_BATCHES = 200
 _ENOUGH_BATCHES = 1000  # a small set is passed over more often, up to `_MOST_PASSES`, to reach this many
 _MOST_PASSES = 10
 _SMALLEST_BATCH = 16
+_MANY_LABELS = 16
+_WIDTH_FOR_MANY_LABELS = 128
 _LEAST_GOLD_WEIGHT = 0.1
 _GOLD_WEIGHT_OVER_A_WEAK_TEACHER = 4.0
 
@@ -94,13 +96,18 @@ def fit(
     return Fitted(model, history)
 
 
-def recipe_for(settings: Settings) -> Recipe:
+def recipe_for(settings: Settings, task: Task) -> Recipe:
+    recipe = find_student(settings.student).recipe
+    if len(task.labels) > _MANY_LABELS:
+        recipe = replace(recipe, width=max(recipe.width, _WIDTH_FOR_MANY_LABELS))
     given = {each.name: getattr(settings, each.name) for each in fields(Recipe)}
-    return replace(find_student(settings.student).recipe, **{k: v for k, v in given.items() if v is not None})
+    return replace(recipe, **{name: value for name, value in given.items() if value is not None})
 
 
 def batch_size(settings: Settings, rows: int) -> int:
-    return settings.batch_size or min(recipe_for(settings).batch_size, max(_SMALLEST_BATCH, rows // 100))
+    return settings.batch_size or min(
+        find_student(settings.student).recipe.batch_size, max(_SMALLEST_BATCH, rows // 100)
+    )
 
 
 @contextmanager
@@ -127,7 +134,7 @@ def _new_model(course: Course, settings: Settings) -> Model:
         for side in (side for rows in pieces() for side in pack_rows(featuriser, rows)):
             yield from (pad(side[start : start + 512]) for start in range(0, len(side), 512))
 
-    recipe = recipe_for(settings)
+    recipe = recipe_for(settings, course.task)
     texts = (text for rows in pieces() for row in rows for text in row[:2] if text)
     known = course.start.featuriser.vocabulary if course.start else ()
     vocabulary = course.vocabulary or choose_vocabulary(texts, settings, known)
@@ -169,7 +176,7 @@ def _plan_steps(
     def batches(lessons: Lessons, size: int) -> Batches:
         return Batches(lessons, model.featuriser, size, settings.seed, settings.group_by_length)
 
-    recipe = recipe_for(settings)
+    recipe = recipe_for(settings, course.task)
     gold = GoldLessons(course.gold) if course.gold else None
     main = course.transfer or gold
     assert main is not None

@@ -47,7 +47,11 @@ def run(job: Job, teacher: TeacherClient | None) -> DistillResult:
     if inputs.start and not settings.max_length:
         shape = replace(shape, max_length=max(shape.max_length, inputs.start.manifest.max_length))
 
-    resolved = {"max_length": shape.max_length, "metric": metric, "width": recipe_for(settings).width}
+    resolved = {
+        "max_length": shape.max_length,
+        "metric": metric,
+        "width": recipe_for(settings, data.task).width,
+    }
     identity = {"teacher": teacher and [teacher.info().fingerprint, teacher.max_length]}
     config = settings.model_dump() | resolved | {"inputs": job.digests | identity}
     with claim(job.out, config, overwrite=job.overwrite), ExitStack() as stack:
