@@ -70,7 +70,7 @@ def export(
 
 def _folded(network: Network) -> Network:
     folded = copy.deepcopy(network)
-    folded.encoder = fold_batch_norm(network.encoder)
+    folded.add_module("encoder", fold_batch_norm(network.encoder))
     return folded
 
 

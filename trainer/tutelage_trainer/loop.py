@@ -60,6 +60,7 @@ def train(
     device = network.scale.device
     trained = [network, *(stream.objective.to(device) for stream in streams)]
     optimiser = Optimiser(trained, schedule.clip)
+    parts: list[Any] = [*trained, optimiser]  # all that has a state_dict
     turns = [stream for stream in streams for _ in range(stream.turns)]
     total = max(schedule.stages.values())
     generator = torch.cuda if device.type == "cuda" else torch
@@ -68,7 +69,7 @@ def train(
     record = Record(**saved["record"]) if saved else Record()
     if saved and record.step < total:
         log.info("Resuming at step %s of %s.", f"{record.step:,}", f"{total:,}")
-        for part, state in zip([*trained, optimiser], saved["parts"], strict=True):
+        for part, state in zip(parts, saved["parts"], strict=True):
             part.load_state_dict(state)
         for stream, position in zip(streams, saved["positions"], strict=True):
             stream.batches.seek(position)
@@ -78,7 +79,7 @@ def train(
     def save() -> None:
         state: dict[str, Any] = {"record": vars(record)}
         if record.step < total:
-            state["parts"] = [part.state_dict() for part in (*trained, optimiser)]
+            state["parts"] = [part.state_dict() for part in parts]
             state["positions"] = [stream.batches.position for stream in streams]
             state["random"] = generator.get_rng_state()
         if saver:

@@ -123,8 +123,8 @@ class Merged(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`.to()`, `.cuda()` and `.double()` all come through here, and should move the teacher too."""
-        self.teacher._apply(fn)  # type: ignore[no-untyped-call]
-        super()._apply(fn, recurse)
+        self.teacher._apply(fn)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _teacher_inputs(

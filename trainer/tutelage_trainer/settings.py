@@ -15,10 +15,10 @@ class Mix(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    real: float = Field(0, ge=0)
-    augmented: float = Field(0, ge=0)
-    spans: float = Field(0, ge=0)
-    vocabulary: float = Field(0, ge=0)
+    real: float = Field(default=0, ge=0)
+    augmented: float = Field(default=0, ge=0)
+    spans: float = Field(default=0, ge=0)
+    vocabulary: float = Field(default=0, ge=0)
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
@@ -39,39 +39,41 @@ class Settings(BaseModel):
     task: TaskKind | None = None
 
     # The transfer set
-    budget: int = Field(500_000, ge=1)
+    budget: int = Field(default=500_000, ge=1)
     mix: Mix = Mix(real=0.85, augmented=0.05, spans=0.04, vocabulary=0.06)
-    transfer_seed: int = Field(0, ge=0, lt=2**32)
+    transfer_seed: int = Field(default=0, ge=0, lt=2**32)
 
     # The student
     student: str = "bow"
-    width: int | None = Field(None, ge=2, le=4096)
-    max_length: int | None = Field(None, ge=1, le=65536)
+    width: int | None = Field(default=None, ge=2, le=4096)
+    max_length: int | None = Field(default=None, ge=1, le=65536)
     split: Split = "words"
-    vocabulary_size: int = Field(50_000, ge=16, le=1_000_000)
-    min_count: int | None = Field(None, ge=1)
+    vocabulary_size: int = Field(default=50_000, ge=16, le=1_000_000)
+    min_count: int | None = Field(default=None, ge=1)
     quantise: bool = True
 
     # The objective
     loss: Loss | None = None
-    temperature: float = Field(4.0, gt=0)
-    gold_weight: float | None = Field(None, ge=0)
-    feature_weight: float = Field(0.0, ge=0)
+    temperature: float = Field(default=4.0, gt=0)
+    gold_weight: float | None = Field(default=None, ge=0)
+    feature_weight: float = Field(default=0.0, ge=0)
     class_weights: Literal["balanced"] | dict[str, float] | None = None
     metric: str | None = None
 
     # The schedule
-    seed: int = Field(0, ge=0, lt=2**32)
-    interleave: str = Field("1:1", pattern=r"^\d{1,4}:[1-9]\d{0,3}$")  # gold batches : teacher batches
-    passes: float | None = Field(None, ge=1)
-    steps: int | None = Field(None, ge=1)
-    batch_size: int | None = Field(None, ge=1)
-    gold_batch_size: int | None = Field(None, ge=1)
-    learning_rate: float | None = Field(None, gt=0)
-    warmup: float = Field(0.1, ge=0, lt=1)
-    clip: float = Field(1.0, gt=0)
-    dropout: float | None = Field(None, ge=0, lt=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    interleave: str = Field(
+        default="1:1", pattern=r"^\d{1,4}:[1-9]\d{0,3}$"
+    )  # gold batches : teacher batches
+    passes: float | None = Field(default=None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
+    gold_batch_size: int | None = Field(default=None, ge=1)
+    learning_rate: float | None = Field(default=None, gt=0)
+    warmup: float = Field(default=0.1, ge=0, lt=1)
+    clip: float = Field(default=1.0, gt=0)
+    dropout: float | None = Field(default=None, ge=0, lt=1)
     sparse: bool = True
     group_by_length: bool = True
-    evaluate_every: int | None = Field(None, ge=1)
+    evaluate_every: int | None = Field(default=None, ge=1)
     baseline: bool = True

@@ -57,8 +57,8 @@ def distill(
     options = {name: value for name, value in options.items() if value is not None}
     reach = {field: options.pop(name) for name, field in _TEACHER_OPTIONS.items() if name in options}
     machine = Machine(**_take(options, Machine))
-    if isinstance(columns := options.pop("text_column", ()), str):
-        columns = [columns]
+    if columns := options.pop("text_column", None):
+        options["text_columns"] = (columns,) if isinstance(columns, str) else tuple(columns)
     inputs = Inputs(
         train=train,
         dev=dev,
@@ -66,15 +66,13 @@ def distill(
         labeled=LabeledSet(Path(labeled)) if labeled else None,
         vocabulary=Path(vocabulary) if vocabulary else None,
         start=open_bundle(Path(init_from)) if init_from else None,
-        options=TableOptions(**{"text_columns": tuple(columns)} | _take(options, TableOptions)),
+        options=TableOptions(**_take(options, TableOptions)),
         label_map=label_map or {},
     )
     values = (read_config(config) if config else {}) | options
     if data_dir:
-        inputs, values = (
-            _from_ernie_folder(ErnieFolder.find(data_dir), inputs, bool(teacher)),
-            {"split": "spaces"} | values,
-        )
+        inputs = _from_ernie_folder(ErnieFolder.find(data_dir), inputs, bool(teacher))
+        values = {"split": "spaces"} | values
     if inputs.start:
         values = _continuing(inputs, values, Path(out))
     settings = make_settings(values)
@@ -83,8 +81,10 @@ def distill(
     _check_sources(inputs, bool(teacher))
     job = Job(Path(out), inputs, inputs.digests(), settings, machine, overwrite)
 
-    if not teacher or isinstance(teacher, TeacherClient):
-        return run(job, teacher or None)
+    if not teacher:
+        return run(job, None)
+    if isinstance(teacher, TeacherClient):
+        return run(job, teacher)
     names = (os.fspath(teacher),) if isinstance(teacher, str | os.PathLike) else tuple(teacher)
     with open_teacher(TeacherOptions(names, task=settings.task, **reach)) as client:
         return run(job, client)

@@ -79,7 +79,7 @@ def python_rows(rows: Any) -> Iterable[Any]:
     if hasattr(rows, "notna"):  # a pandas column
         return list(rows.astype(object).where(rows.notna(), None))
     if hasattr(rows, "iter_rows"):  # polars
-        return iter(rows.iter_rows(named=True))
+        return (row for row in rows.iter_rows(named=True))
     if hasattr(rows, "to_pylist"):  # Arrow
         return list(rows.to_pylist())
     if isinstance(rows, Mapping):
