@@ -116,7 +116,7 @@ def test_a_preparation_that_breaks_off_leaves_nothing_half_made(folder, models, 
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="No space left"):
-        patch.setattr(building.graph, "save", fill_the_disk)
+        patch.setattr(building, "save_graph", fill_the_disk)
         load(folder)
     [entry] = models.iterdir()
     assert not list(entry.rglob("*.onnx"))

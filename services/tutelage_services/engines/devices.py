@@ -36,7 +36,7 @@ def cuda_problem(backend: str) -> str | None:
 def _onnx_problem() -> str | None:
     import numpy as np
 
-    from tutelage_services.preparation.graph import Graph
+    from tutelage_core.onnx_graph import Graph
 
     graph = Graph()
     square = graph.input("square", np.float32, [2, 2])

@@ -10,7 +10,7 @@ import onnx
 from tutelage_core.errors import EngineError
 from tutelage_services.engines.runners import Grouping, Runner
 from tutelage_services.engines.variants import Variant
-from tutelage_services.preparation import graph, parity, whole_graph
+from tutelage_services.preparation import parity, whole_graph
 from tutelage_services.preparation.balancing import balance
 from tutelage_services.preparation.encoder_graph import encoder_graph
 from tutelage_services.preparation.families import Encoder, read_encoder
@@ -35,14 +35,14 @@ class Builder:
             encoder = self._encoder
             if variant.precision == "int8":
                 encoder = balance(encoder, self.original.norm_outputs())
-            graph.save(
+            save_graph(
                 encoder_graph(encoder, precision=variant.precision, on_gpu=variant.device == "cuda"), path
             )
             return self._check(variant, open_runner, ("any",))
         if isinstance(self._whole, NoGraphError):
             return Verdict(False, str(self._whole))
         try:
-            graph.save(whole_graph.with_precision(self._whole, variant.precision), path)
+            save_graph(whole_graph.with_precision(self._whole, variant.precision), path)
         except NoGraphError as error:
             return Verdict(False, str(error))
         # Padding changes the order of sums, which int8 can magnify on texts that the check has not seen.
@@ -81,3 +81,8 @@ class Builder:
             return whole_graph.export(classifier, has_features=self.original.answers.features is not None)
         except NoGraphError as error:
             return error
+
+
+def save_graph(model: onnx.ModelProto, path: Path) -> None:
+    """The weights go in a file beside `path`, since a graph cannot pass 2 GB."""
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin")

@@ -7,10 +7,10 @@ The tokens of all rows lie end to end, [tokens, width], so that dense layers com
 import numpy as np
 import onnx
 
+from tutelage_core.onnx_graph import Graph, ints
 from tutelage_core.tasks import Floats
 from tutelage_services.preparation import int8
 from tutelage_services.preparation.families import Affine, Encoder, Layer
-from tutelage_services.preparation.graph import Graph, ints
 
 
 def encoder_graph(encoder: Encoder, *, precision: str, on_gpu: bool) -> onnx.ModelProto:

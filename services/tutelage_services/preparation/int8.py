@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tutelage_core.onnx_graph import Graph, ints
 from tutelage_core.tasks import Floats
-from tutelage_services.preparation.graph import Graph, ints
 
 # GELU and ReLU never go below this, which leaves nearly one more bit for what is above zero.
 _ACTIVATION_FLOOR = -0.171

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
@@ -9,18 +10,42 @@ import torch
 from onnx import numpy_helper
 
 from tutelage_core.errors import ModelError
+from tutelage_core.onnx_graph import Graph, ints
 from tutelage_services.engines.torch_runner import Classifier
 from tutelage_services.preparation import int8
-from tutelage_services.preparation.graph import OPSET, Graph, ints
 
 log = logging.getLogger("tutelage")
 
 # A narrower matrix is a head: it costs nothing, and its error would go straight into the logits.
 _LEAST_WIDTH = 32
+_OPSET = 18  # in which `int8` writes
 
 
 class NoGraphError(ModelError):
     """The model cannot be had as a graph of the wanted precision."""
+
+
+class _Rewrite(Graph):
+    """The nodes of somebody else's graph, with ours in between."""
+
+    def name(self, stem: str) -> str:
+        return super().name(f"tutelage_{stem}")  # exporters number their nodes as we do
+
+    def rename(self, value: str, name: str) -> None:
+        self.body().node.append(onnx.helper.make_node("Identity", [value], [name]))
+
+    def replace_nodes_of(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Also drops the weights that nothing reads any more."""
+        read = set(_names_read(self.body()))
+        for index in reversed(range(len(model.graph.initializer))):
+            if model.graph.initializer[index].name not in read:
+                del model.graph.initializer[index]
+        model.graph.initializer.extend(self.body().initializer)
+        del model.graph.node[:]
+        model.graph.node.extend(self.body().node)
+        if all(each.domain != "com.microsoft" for each in model.opset_import):
+            model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+        return model
 
 
 def export(classifier: Classifier, *, has_features: bool) -> onnx.ModelProto:
@@ -39,7 +64,7 @@ def export(classifier: Classifier, *, has_features: bool) -> onnx.ModelProto:
                 input_names=classifier.inputs,
                 output_names=["logits", "features"][: 1 + has_features],
                 dynamic_shapes=(tuple(free for _ in tensors),),
-                opset_version=OPSET,
+                opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
             )
@@ -70,11 +95,11 @@ def _to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
     """Replace each product with a matrix of weights by the int8 one with a scale for each token."""
-    if any(each.version < OPSET for each in model.opset_import if each.domain in ("", "ai.onnx")):
+    if any(each.version < _OPSET for each in model.opset_import if each.domain in ("", "ai.onnx")):
         try:
-            model = onnx.version_converter.convert_version(model, OPSET)
+            model = onnx.version_converter.convert_version(model, _OPSET)
         except (RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
-            raise NoGraphError(f"its graph does not convert to opset {OPSET} ({error})") from error
+            raise NoGraphError(f"its graph does not convert to opset {_OPSET} ({error})") from error
     weights = {
         each.name: each
         for each in model.graph.initializer
@@ -85,7 +110,7 @@ def _to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
     }
     if not products:
         raise NoGraphError("the int8 rewrite matched no product with a matrix of weights")
-    graph = Graph()
+    graph = _Rewrite()
     quantized: dict[str, int8.Quantized] = {}
     for node in model.graph.node:
         if node.output[0] not in products:
@@ -102,3 +127,10 @@ def _to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
         )
     log.info("Rewrote %d matrix products as int8.", len(products))
     return graph.replace_nodes_of(model)
+
+
+def _names_read(graph: onnx.GraphProto) -> Iterator[str]:
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _names_read(attribute.g)
