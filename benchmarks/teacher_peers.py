@@ -137,7 +137,8 @@ def compare(contenders, http, texts, per_request, rounds):
             each = ", ".join(f"{rate:.1f}" for rate in rates[name])
             print(f"  {name}: {medians[name]:.1f} rows/s ({each}), {same:.1%} the same label as fp32")
         else:
-            print(f"  {name}: {pace[name][0]:.1f} rows/s, on {len(few)} rows only")
+            slower = pace["Tutelage fp32"][0] / pace[name][0]
+            print(f"  {name}: left out, {slower:.1f} times slower than our fp32 on {len(few)} of the rows")
     peers = {name: rate for name, rate in medians.items() if not name.startswith("Tutelage")}
     best_fp32 = max(rate for name, rate in peers.items() if name.endswith("fp32"))
     print(f"  fp32: {medians['Tutelage fp32'] / best_fp32:.2f} times the best peer in fp32")
@@ -151,7 +152,7 @@ def main():
     parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"), help="keeps the plain export")
     parser.add_argument("--model", default=TEACHER, help="a Hub id")
     parser.add_argument("--sentences", type=int, default=872)
-    parser.add_argument("--reviews", type=int, default=64)
+    parser.add_argument("--reviews", type=int, default=32)
     parser.add_argument("--rounds", type=int, nargs=2, default=[3, 1], help="on sentences, and on reviews")
     args = parser.parse_args()
 
@@ -162,6 +163,8 @@ def main():
     with ExitStack() as stack, httpx.Client(timeout=600, trust_env=False) as http:
         contenders = start_all(stack, args)
         for (title, path, rows, per_request), rounds in zip(loads, args.rounds, strict=True):
+            if not rounds:
+                continue
             texts = [row.text for row in islice(read_texts(path, TableOptions()), rows)]
             print(f"{len(texts)} {title}, {per_request} a request")
             compare(contenders, http, texts, per_request, rounds)

@@ -41,6 +41,18 @@ def transformers_logits(model, texts):
     return in_batches(label, [texts[index] for index in order], 32)[np.argsort(order)]
 
 
+def take_turns(contenders, texts, rounds):
+    rates, logits = {name: [] for name in contenders}, {}
+    for label in contenders.values():
+        label(texts[:16])
+    for _ in range(rounds):
+        for name, label in contenders.items():
+            started = time.perf_counter()
+            logits[name] = label(texts)
+            rates[name].append(len(texts) / (time.perf_counter() - started))
+    return rates, logits
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default=Path("data"))
@@ -59,14 +71,7 @@ def main():
                 TeacherClient(stack.enter_context(start_tutelage(args.model, precision)))
             )
             contenders[f"--precision {precision} ({client.info().precision})"] = client.logits
-        rates, logits = {name: [] for name in contenders}, {}
-        for label in contenders.values():
-            label(texts[:32])
-        for _ in range(args.rounds):
-            for name, label in contenders.items():
-                started = time.perf_counter()
-                logits[name] = label(texts)
-                rates[name].append(len(texts) / (time.perf_counter() - started))
+        rates, logits = take_turns(contenders, texts, args.rounds)
         print(
             "| | rows/s, median (range) | times the loop | same label | logit error | alone against batched |"
         )
