@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -85,10 +84,6 @@ class Graph:
     def model(self, domains: Sequence[str] = tuple(_OPSETS)) -> onnx.ModelProto:
         opsets = [helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains]
         return helper.make_model(self._proto, opset_imports=opsets, ir_version=9)
-
-    def save(self, path: Path) -> None:
-        """The weights go in a file beside `path`, since a graph cannot pass 2 GB."""
-        onnx.save(self.model(), path, save_as_external_data=True, location="weights.bin")
 
     def _constant(self, value: NDArray[Any] | np.generic) -> str:
         name = self.name("constant")

@@ -126,6 +126,16 @@ def test_the_fallback_curve_runs_from_student_to_teacher(task):
     assert suggest_threshold(task, theirs, ours, targets) is None
 
 
+def test_a_lucky_early_crossing_does_not_set_the_threshold():
+    task, sureness = Task("single_label", ("a", "b")), np.linspace(0.1, 5, 100, dtype=np.float32)
+    ours = np.stack([sureness, np.zeros_like(sureness)], 1)
+    theirs, targets = ours.copy(), np.zeros(100, np.int64)
+    # The teacher mends the two least sure rows; further on it mends one and spoils one.
+    theirs[[0, 1, 40, 50], 0] *= -1
+    targets[[0, 1, 50]] = 1
+    assert (task.confidence(ours) < suggest_threshold(task, ours, theirs, targets)).sum() > 40
+
+
 def test_a_projection_finds_a_true_map_and_cannot_fit_noise():
     generator = np.random.default_rng(0)
     ours, noise = generator.normal(size=(100, 20)), generator.normal(size=(100, 32))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tutelage_core.errors import UsageError
 from tutelage_core.metrics.distances import distance
-from tutelage_core.metrics.quality import METRICS, score_answers
+from tutelage_core.metrics.quality import METRICS, same_rows, score_answers
 from tutelage_core.tasks import Floats, Targets, Task
 
 _TOLERANCE = 0.005
@@ -69,12 +69,20 @@ def suggest_threshold(
 ) -> float | None:
     """The lowest threshold that comes within half a point of the teacher.
 
+    A few hundred rows cross that line early by luck. So the student's whole gap is also shared out over
+    the rows where the two disagree, and those that it keeps must account for half a point at most.
     None when the student is that close alone, or only passing on every row would do.
     """
     curve = fallback_curve(task, student_logits, teacher_logits, targets)
-    if not curve or curve[0]["score"] >= (goal := curve[-1]["score"] - _TOLERANCE):
+    if not curve or (gap := curve[-1]["score"] - curve[0]["score"]) <= _TOLERANCE:
         return None
-    return next((point["threshold"] for point in curve[:-1] if point["score"] >= goal), None)
+    agree = same_rows(task.decide(student_logits), uncalibrated(task).decide(teacher_logits))
+    disputed = task.confidence(student_logits)[~agree].astype(np.float64)
+    for point in curve[:-1]:
+        expected = gap * (disputed >= point["threshold"]).mean()
+        if max(expected, curve[-1]["score"] - point["score"]) <= _TOLERANCE:
+            return point["threshold"]
+    return None
 
 
 def project(student_features: Floats, teacher_features: Floats) -> Floats:
