@@ -8,7 +8,7 @@ from tutelage_core.errors import UsageError
 
 _EXTRAS = {
     "student": "fastapi huggingface_hub joblib onnxruntime openpyxl prometheus_client pyarrow regex "
-    "safetensors scipy sklearn starlette uvicorn",
+    "safetensors scipy starlette uvicorn",
     "cpu": "jinja2 onnx onnxscript tokenizers torch transformers",
     "ray": "ray",
 }
