@@ -30,5 +30,6 @@ def explain_missing_extra(at_least: str = "student") -> Iterator[None]:
             raise
         extra = at_least if extra == "student" else extra
         raise MissingExtraError(
-            f'This needs {package}, which is not installed. In the Tutelage checkout run: pip install ".[{extra}]"'
+            f"This needs {package}, which is not installed. "
+            f'In the Tutelage checkout run: pip install ".[{extra}]"'
         ) from error

@@ -54,7 +54,9 @@ def _lines(title: str, total: int | None, first: int, clock: Callable[[], float]
         shown = clock()
         if total:
             left = (shown - start) / (done - first) * max(total - done, 0)
-            log.info("%s: %s of %s, about %s left%s", title, f"{done:,}", f"{total:,}", duration(left), latest)
+            log.info(
+                "%s: %s of %s, about %s left%s", title, f"{done:,}", f"{total:,}", duration(left), latest
+            )
         else:
             log.info("%s: %s%s", title, f"{done:,}", latest)
 
