@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -33,6 +34,18 @@ def unbroken(review_files, tmp_path_factory):
         )
 
 
+@contextmanager
+def running(command, **pipes):
+    """A process that is killed at the end, and that hears Ctrl-C even where the tests run in the background."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        signal.signal(signal.SIGINT, inherited)
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 def same_student(out, unbroken):
     return Student.load(out).manifest.sha256 == unbroken.student.manifest.sha256
 
@@ -54,7 +67,7 @@ def test_ctrl_c_and_sigkill_resume_to_the_same_student(review_files, unbroken, c
         command += ["--no-baseline", "--checkpoint-seconds=0"]  # so that it is writing most of the time
 
         engine.pause_at = 60
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as trainer:
+        with running(command, stderr=subprocess.PIPE) as trainer:
             until(lambda: not engine.open.is_set(), 120)
             with pytest.raises(UsageError, match="Another process"):
                 distill(out=out, teacher=server.url, **review_files, **SETTINGS)
@@ -67,9 +80,8 @@ def test_ctrl_c_and_sigkill_resume_to_the_same_student(review_files, unbroken, c
             metric(server.url, "tutelage_rows_total"),
         )
 
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as trainer:
+        with running(command):
             until(lambda: any(path.name > "step-000000020" for path in out.glob("checkpoints/step-*")), 120)
-            trainer.kill()
         assert not (out / "student").exists()
         finished = subprocess.run(command, capture_output=True, text=True, check=True)
         asked = metric(server.url, "tutelage_rows_total") - asked
