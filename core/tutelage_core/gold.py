@@ -17,8 +17,6 @@ from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
 from tutelage_core.tables.columns import is_number
 from tutelage_core.tasks import Targets, Task, TaskKind
 
-__all__ = ["Gold", "GoldData", "load_gold", "row_digest"]
-
 log = logging.getLogger("tutelage")
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average")

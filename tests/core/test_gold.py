@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from tutelage.cli.table_options import parse_label_map
+from tutelage_core.dev_slice import row_digest
 from tutelage_core.errors import DataError, UsageError
-from tutelage_core.gold import load_gold, row_digest
+from tutelage_core.gold import load_gold
 from tutelage_core.labels import check_matching
 from tutelage_core.tables import Row, TableOptions
 from tutelage_core.tasks import Task

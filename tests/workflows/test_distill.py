@@ -11,8 +11,8 @@ from tests.runs import QUICK, train_student, write_rows
 from tests.servers import metric, serve_engine
 from tests.tiny_models import reviews
 from tutelage import Student, TeacherClient, distill
+from tutelage_core.dev_slice import row_digest
 from tutelage_core.errors import UsageError
-from tutelage_core.gold import row_digest
 from tutelage_trainer.summary import table
 
 PROBES = ["a lovely film", "the plot was dull", "zzqx", ""]

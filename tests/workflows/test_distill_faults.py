@@ -36,7 +36,7 @@ def unbroken(review_files, tmp_path_factory):
 
 @contextmanager
 def running(command, **pipes):
-    """A process that is killed at the end, and that hears Ctrl-C even where the tests run in the background."""
+    """A process that is killed at the end, and hears Ctrl-C even when the tests run in the background."""
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, text=True, **pipes) as process:
         signal.signal(signal.SIGINT, inherited)

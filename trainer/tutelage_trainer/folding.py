@@ -71,9 +71,7 @@ def _feeders(module: nn.Module) -> Iterator[tuple[nn.Module, nn.Module]]:
     try:
         # On a shallow copy, because tracing leaves its constants behind as attributes.
         nodes = fx.Tracer().trace(copy.copy(module)).nodes
-    except (
-        Exception
-    ):  # a forward that branches on its data fails in any way it likes; its parts may still trace
+    except Exception:  # a forward that branches on its data fails in any way; its parts may still trace
         for child in module.children():
             yield from _feeders(child)
         return

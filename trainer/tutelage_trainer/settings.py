@@ -62,9 +62,7 @@ class Settings(BaseModel):
 
     # The schedule
     seed: int = Field(default=0, ge=0, lt=2**32)
-    interleave: str = Field(
-        default="1:1", pattern=r"^\d{1,4}:[1-9]\d{0,3}$"
-    )  # gold batches : teacher batches
+    interleave: str = Field(default="1:1", pattern=r"^\d{1,4}:[1-9]\d{0,3}$")  # gold:teacher batches
     passes: float | None = Field(default=None, ge=1)
     steps: int | None = Field(default=None, ge=1)
     batch_size: int | None = Field(default=None, ge=1)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from tutelage_core.labels import list_labels
+from tutelage_core.metrics import show
 from tutelage_trainer.settings import Settings
 
 _WORTH_CLOSING = 0.01  # a gap to the teacher
-_CORRELATIONS = ("pearson", "spearman", "r2")
 
 
 def table(figures: dict[str, Any]) -> list[dict[str, str]]:
@@ -17,8 +17,8 @@ def table(figures: dict[str, Any]) -> list[dict[str, str]]:
         size, rate, agreement = facts.get("size_bytes"), facts.get("rows_per_second"), scores.get("agreement")
         return {
             "model": model,
-            **{name: _score(name, scores[name]) for name in names},
-            "agreement": "" if agreement is None else _score(names[0], agreement),
+            **{name: show(name, scores[name]) for name in names},
+            "agreement": "" if agreement is None else show(names[0], agreement),
             "size": f"{size / 1e6:,.1f} MB" if size else "",
             "rows/s": f"{rate:,.0f}" if rate else "",
         }
@@ -41,8 +41,8 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
     ]
     if (alone := figures.get("gold_alone", {}).get(name, -1)) > dev[name]:
         lines.append(
-            f"The distilled student is worse than on gold alone: {_score(name, dev[name])} against "
-            f"{_score(name, alone)}. Raise --gold-weight, add --unlabeled text like your own, "
+            f"The distilled student is worse than on gold alone: {show(name, dev[name])} against "
+            f"{show(name, alone)}. Raise --gold-weight, add --unlabeled text like your own, "
             "or use a better teacher."
         )
     if teacher.get("weak"):
@@ -90,7 +90,3 @@ def _advice(teacher: dict[str, Any], settings: Settings) -> str:
             f"--budget {3 * settings.budget} reuses the stored labels.{stronger}"
         )
     return f"More real text (--unlabeled) would help most; the stored labels are reused.{stronger}"
-
-
-def _score(name: str, value: float) -> str:
-    return f"{value:.3f}" if name in _CORRELATIONS else f"{value:.1%}"

@@ -30,7 +30,10 @@ def cuda_problem(backend: str) -> str | None:
         return f"{problem}, and no NVIDIA driver reports a GPU. In a container, start it with --gpus all."
     if backend == "torch":
         return f"{problem}. Install a CUDA build of torch that this driver supports."
-    return f'{problem}. Install "tutelage[gpu]" where onnxruntime is not installed, or use --backend torch.'
+    return (
+        f'{problem}. Use --backend torch, or in the Tutelage checkout run: pip install ".[gpu]" '
+        "(uninstall onnxruntime first)."
+    )
 
 
 def _onnx_problem() -> str | None:
