@@ -8,7 +8,7 @@ import pytest
 from tests.fake_engine import FakeEngine, word_ids
 from tests.runs import QUICK, train_student
 from tests.servers import serve_engine
-from tests.tiny_models import reviews
+from tests.tiny_models import SUBJECTS, reviews
 from tutelage import Student, distill
 from tutelage.cli import app
 from tutelage_core.errors import UsageError
@@ -62,14 +62,16 @@ def test_a_continued_student_starts_as_the_old_one(tmp_path, name):
 
 def test_a_continued_student_learns_new_words_and_labels_and_keeps_the_old(student_dir, tmp_path):
     middling = [
-        (text.replace("film", "middling").replace("good", "so"), "neutral")
-        for text in ["the film", "a film cast", "so film", "film plot"]
+        (f"{first} middling {last}", "neutral") for first in ("the", "a", "so", "it") for last in SUBJECTS[:3]
     ]
-    rows = [*middling * 3, ("dull plot", "negative"), ("fine plot", "positive")] * 2
+    # Only the old student knows what these two words mean.
+    others = [row for row in reviews(60, 5) if {"lovely", "awful"}.isdisjoint(row[0].split())]
+    rows = others + middling * 2
     student = Student.load(
-        train_student(tmp_path, rows, init_from=student_dir, learning_rate=0.01, evaluate_every=120)
+        train_student(tmp_path, rows, init_from=student_dir, learning_rate=0.005, evaluate_every=120)
     )
-    assert student.predict(["middling", "lovely music", "awful music"]) == ["neutral", "positive", "negative"]
+    texts = ["a middling film", "lovely music", "awful music"]
+    assert student.predict(texts) == ["neutral", "positive", "negative"]
 
 
 def test_a_student_continues_under_a_teacher_with_other_columns(teacher_url, tmp_path):
