@@ -106,10 +106,13 @@ def compare(options, files, test_file, teacher, labeller):
             f"; {(time.process_time() - start) / seeds:.0f} CPU s a run"
         )
         show(f"{student}, {kind}", results, more)
-        if "teacher" in options.parts and (threshold := runs[0].student.manifest.fallback_threshold):
-            unsure = runs[0].student.task.confidence(results[0][1]) < threshold
-            mixed = np.where(unsure[:, None], on_test, results[0][1])
-            show("  with fallback", [(task, mixed)], f"; {unsure.mean():.1%} passed on")
+        if "teacher" in options.parts and kind == "distilled" and task.kind == "single_label":
+            mixed, shares = [], []
+            for run, (tuned, logits) in zip(runs, results, strict=True):
+                unsure = tuned.confidence(logits) < (run.student.manifest.fallback_threshold or 0)
+                mixed.append((task, np.where(unsure[:, None], on_test, logits)))
+                shares.append(unsure.mean())
+            show("  with fallback", mixed, f"; {mean(shares):.1%} passed on")
 
     print(f"{options.set}: test {name} of {len(test):,} rows, of which {(~unseen).sum()} stand in train too")
     if "teacher" in options.parts:

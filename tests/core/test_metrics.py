@@ -136,6 +136,19 @@ def test_a_lucky_early_crossing_does_not_set_the_threshold():
     assert (task.confidence(ours) < suggest_threshold(task, ours, theirs, targets)).sum() > 40
 
 
+def test_a_tie_with_the_teacher_needs_enough_rows_to_do_without_fallback():
+    def suggested(copies):
+        task, sureness = Task("single_label", ("a", "b")), np.linspace(0.1, 5, 100, dtype=np.float32)
+        ours = np.stack([sureness, np.zeros_like(sureness)], 1)
+        theirs, targets = ours.copy(), np.zeros(100, np.int64)
+        theirs[:10, 0] *= -1
+        targets[:10:2] = 1  # each is right in half of their disagreements
+        return suggest_threshold(task, *(np.repeat(part, copies, 0) for part in (ours, theirs, targets)))
+
+    assert suggested(copies=1) is not None
+    assert suggested(copies=200) is None
+
+
 def test_a_projection_finds_a_true_map_and_cannot_fit_noise():
     generator = np.random.default_rng(0)
     ours, noise = generator.normal(size=(100, 20)), generator.normal(size=(100, 32))

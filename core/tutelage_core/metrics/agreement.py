@@ -10,6 +10,7 @@ from tutelage_core.metrics.quality import METRICS, same_rows, score_answers
 from tutelage_core.tasks import Floats, Targets, Task
 
 _TOLERANCE = 0.005
+_ONE_SIDED_95 = 1.645  # standard errors
 
 
 def uncalibrated(task: Task) -> Task:
@@ -69,14 +70,18 @@ def suggest_threshold(
 ) -> float | None:
     """The lowest threshold that comes within half a point of the teacher.
 
-    A few hundred rows cross that line early by luck. So the student's whole gap is also shared out over
-    the rows where the two disagree, and those that it keeps must account for half a point at most.
+    A few hundred rows cross that line early by luck, and may understate the student's gap. So the gap's
+    upper 95% bound is also shared out over the rows where the two disagree, and those that the student
+    keeps must account for half a point at most.
     None when the student is that close alone, or only passing on every row would do.
     """
     curve = fallback_curve(task, student_logits, teacher_logits, targets)
-    if not curve or (gap := curve[-1]["score"] - curve[0]["score"]) <= _TOLERANCE:
+    if not curve:
         return None
     agree = same_rows(task.decide(student_logits), uncalibrated(task).decide(teacher_logits))
+    error = np.sqrt((~agree).sum()) / len(agree)  # of a paired difference: only disagreements move it
+    if (gap := curve[-1]["score"] - curve[0]["score"] + _ONE_SIDED_95 * error) <= _TOLERANCE:
+        return None
     disputed = task.confidence(student_logits)[~agree].astype(np.float64)
     for point in curve[:-1]:
         expected = gap * (disputed >= point["threshold"]).mean()
