@@ -39,7 +39,7 @@ class Settings(BaseModel):
     task: TaskKind | None = None
 
     # The transfer set
-    budget: int = Field(default=500_000, ge=1)
+    budget: int = Field(default=1_000_000, ge=1)
     mix: Mix = Mix(real=0.85, augmented=0.05, spans=0.04, vocabulary=0.06)
     transfer_seed: int = Field(default=0, ge=0, lt=2**32)
 

@@ -31,7 +31,7 @@ def distill(
     data_dir: Annotated[Path | None, Option(metavar="DIR", help="A data folder in ERNIE's layout.")] = None,
     student: Annotated[str | None, Option(metavar="bow|ngram|cnn|gru", help="Default: bow.")] = None,
     budget: Annotated[
-        int | None, Option(metavar="WORDS", help="Words in the transfer set. Default: 500000.")
+        int | None, Option(metavar="WORDS", help="Words in the transfer set. Default: 1000000.")
     ] = None,
     mix: Annotated[
         str | None,
