@@ -21,7 +21,7 @@ _COUNTED = 8_000_000  # distinct keys held at once
 
 
 class Ngram(Encoder):
-    recipe = Recipe(width=32, passes=4, batch_size=256, learning_rate=5e-3, dropout=0.5)
+    recipe = Recipe(width=64, passes=3, batch_size=256, learning_rate=5e-3, dropout=0.3)
     keys: Tensor  # of each row of `ngrams`, ascending; row 0 is for every key that is not there
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
