@@ -34,6 +34,20 @@ def test_multi_label_gold_gives_thresholds_and_lists(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("student", ["cnn", "gru"])
+def test_many_rare_labels_are_learnt(tmp_path, student):
+    random = np.random.default_rng(0)
+    rows = []
+    for topic in random.integers(30, size=2000):
+        words = [f"topic{topic}", *(f"word{word}" for word in random.zipf(1.3, 12) % 500)]
+        rows.append({"text": " ".join(random.permutation(words)), "labels": [f"label{topic}"]})
+    out = train_student(
+        tmp_path, rows, student=student, task="multi_label", steps=200, width=64, learning_rate=None
+    )
+    answers = Student.load(out).predict([row["text"] for row in rows])
+    assert np.mean([answer == row["labels"] for answer, row in zip(answers, rows, strict=True)]) > 0.8
+
+
 def test_regression_reaches_values_far_from_zero(tmp_path):
     def price(text):
         return 1000.5 + 100.25 * sum(word in POLAR["positive"] for word in text.split())

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from tutelage_core.errors import UsageError
@@ -15,7 +14,7 @@ from tutelage_core.metrics import metric
 from tutelage_core.runtime import usable_cores
 from tutelage_core.student.featuriser import Featuriser, Ids, pad
 from tutelage_core.tables import Row
-from tutelage_core.tasks import Task
+from tutelage_core.tasks import Floats, Task
 from tutelage_trainer.batches import Batches, pack_rows
 from tutelage_trainer.growth import grow
 from tutelage_trainer.lessons import GoldLessons, Lessons, gold_rows
@@ -72,6 +71,7 @@ class Course:
     vocabulary: Sequence[str] | None = None  # the user's own, taken as it is
     start: Model | None = None
     weak_teacher: bool = False  # the student on gold alone beats it
+    dev_logits: Floats | None = None  # the teacher's
 
 
 class Fitted(NamedTuple):
@@ -143,12 +143,9 @@ def _new_model(course: Course, settings: Settings) -> Model:
         find_student(settings.student)(len(vocabulary), recipe.width, recipe.dropout), course.task
     )
     model = Model(network, featuriser, course.task, settings.student, recipe.width)
+    network.start_at_mean(course.task, (course.gold or course.dev).targets, course.dev_logits)
     if course.start:
         grow(course.start, model)
-    elif course.task.kind == "regression":
-        values = (course.gold or course.dev).targets
-        network.offset.fill_(float(np.mean(values)))
-        network.scale.fill_(float(np.std(values)) or 1.0)
     network.encoder.learn_features(batches(), settings.min_count)
     for table in network.modules():
         if isinstance(table, Table):

@@ -75,7 +75,12 @@ def run(job: Job, teacher: TeacherClient | None) -> DistillResult:
                     tuned = calibrate(data.task, teaching.dev_logits, dev.targets)
                     taught = measure(tuned, teaching.dev_logits, dev.targets)[metric]
                     course = replace(course, weak_teacher=figures["gold_alone"][metric] > taught)
-            course = replace(course, transfer=teaching.lessons, feature_width=teaching.feature_width)
+            course = replace(
+                course,
+                transfer=teaching.lessons,
+                feature_width=teaching.feature_width,
+                dev_logits=teaching.dev_logits,
+            )
         fitted = fit(course, settings, job.machine, "Training", _checkpoints(job))
         return finish(job.out, settings, config, course, fitted, teaching, figures)
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from tutelage_core.student.runtime import INPUTS
-from tutelage_core.tasks import Task
+from tutelage_core.tasks import Floats, Targets, Task
 from tutelage_trainer.students.base import Encoder
 from tutelage_trainer.students.writer import Writer, constant
 
@@ -25,6 +25,22 @@ class Network(nn.Module):
         self.output = nn.Linear(width, len(task.labels))
         self.register_buffer("offset", torch.zeros(1))
         self.register_buffer("scale", torch.ones(1))
+
+    @torch.no_grad()
+    def start_at_mean(self, task: Task, targets: Targets, teacher_logits: Floats | None) -> None:
+        """Begin with the best constant answer.
+
+        Left to learn an offset that all rows share, the network saturates its tanh and learns no more.
+        A softmax needs none.
+        """
+        if task.kind == "regression":
+            self.offset.fill_(float(np.mean(targets)))
+            self.scale.fill_(float(np.std(targets)) or 1.0)
+        elif task.kind == "multi_label" and teacher_logits is not None:
+            self.output.bias.copy_(torch.from_numpy(teacher_logits.mean(0)))
+        elif task.kind == "multi_label":
+            shares = (targets.sum(0) + 0.5) / (len(targets) + 1)
+            self.output.bias.copy_(torch.from_numpy(shares).logit())
 
     def forward(self, ids: Tensor, pair_ids: Tensor | None = None) -> dict[str, Tensor]:
         vector = self.encoder(ids)
