@@ -20,7 +20,7 @@ from tutelage_services.engines.base import EngineOptions
 from tutelage_services.engines.loading import load_engine
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-PASSES = 5
+PASSES = 21
 
 
 def rate(predict, texts):

@@ -1,5 +1,6 @@
 """Text to word ids, the same in training and inference. docs/students.md is its specification."""
 
+import sys
 from array import array
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
@@ -69,6 +70,9 @@ class Featuriser:
         return array("i", self.pack([text])[0]).tolist()
 
     def _pack_stretch(self, stretch: str) -> bytes:
+        plain = self.split == "words" and stretch.isascii() and stretch.isalnum()
+        if plain and (known := self._ids.get(stretch.lower())):  # a shortcut for most stretches
+            return known.to_bytes(_ID_BYTES, sys.byteorder)
         ids = array("i")
         for word in [stretch] if self.split == "spaces" else find_words(fold(stretch)):
             ids.extend(self.word_ids(word))
