@@ -20,9 +20,10 @@ import numpy as np
 from tutelage import AsyncTeacherClient
 from tutelage_core.tables import TableOptions, read_texts
 from tutelage_services.engines.base import EngineOptions, Outputs
-from tutelage_services.engines.loading import load_engine
 from tutelage_services.listener import listen
 from tutelage_services.settings import Capacity, ServerOptions
+from tutelage_services.teachers.classifier import ClassifierTeacher
+from tutelage_services.teachers.loading import load_teacher
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 GPU_TOKEN_BUDGET = 32768
@@ -30,7 +31,7 @@ GPU_TOKEN_BUDGET = 32768
 
 class FreeEngine:
     def __init__(self, model):
-        engine = load_engine(model, EngineOptions(device="cpu"))
+        engine = load_teacher(model, EngineOptions(device="cpu")).engine
         self.description = replace(engine.description, token_budget=GPU_TOKEN_BUDGET)
         self.encode = engine.encode
 
@@ -41,9 +42,9 @@ class FreeEngine:
 def serve(model, pipe):
     from tutelage_services.server import Server
 
-    engine = FreeEngine(model)
+    teacher = ClassifierTeacher(FreeEngine(model))
     options = ServerOptions(port=0, capacity=Capacity(cache_rows=0))
-    server = Server(lambda: engine, options, listen(options))
+    server = Server(lambda: teacher, options, listen(options))
     pipe.send(server.url)
     server.serve_until_stopped()
 

@@ -17,7 +17,7 @@ from tutelage import Student
 from tutelage_core.gold import load_gold
 from tutelage_core.tables import TableOptions, read_texts
 from tutelage_services.engines.base import EngineOptions
-from tutelage_services.engines.loading import load_engine
+from tutelage_services.teachers.loading import load_teacher
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PASSES = 21
@@ -30,7 +30,7 @@ def rate(predict, texts):
 
 
 def teacher_rate(texts):
-    engine = load_engine(TEACHER, EngineOptions(device="cpu", precision="fp32", threads=1))
+    engine = load_teacher(TEACHER, EngineOptions(device="cpu", precision="fp32", threads=1)).engine
 
     def predict(texts):
         rows = sorted(engine.encode(texts), key=lambda row: len(row.ids))

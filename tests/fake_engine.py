@@ -56,10 +56,10 @@ class FakeEngine:
         finally:
             self.open.set()
 
-    def encode(self, texts, pairs=None, max_length=None):
+    def encode(self, texts, pairs=None, max_tokens=None):
         if pairs is not None:
             texts = [f"{text} | {pair}" for text, pair in zip(texts, pairs, strict=True)]
-        limit = max_length or self.description.max_length
+        limit = max_tokens or self.description.max_tokens
         return [Encoded(ids[:limit], None, len(ids) > limit) for ids in map(word_ids, texts)]
 
     def encode_ids(self, input_ids, token_type_ids=None):
@@ -95,10 +95,11 @@ if __name__ == "__main__":
     from tutelage_services.listener import listen
     from tutelage_services.server import Server
     from tutelage_services.settings import Capacity, ServerOptions
+    from tutelage_services.teachers.classifier import ClassifierTeacher
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     given = json.loads(sys.argv[1])
     fake = FakeEngine(**given["engine"])
     fake.batches = deque(maxlen=1)
     server_options = ServerOptions(port=given["port"], capacity=Capacity(**given["capacity"]))
-    Server(lambda: fake, server_options, listen(server_options)).serve_until_stopped()
+    Server(lambda: ClassifierTeacher(fake), server_options, listen(server_options)).serve_until_stopped()

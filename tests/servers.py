@@ -1,4 +1,4 @@
-"""Real servers for tests: `tutelage serve` as a process, or the same server in a thread around any engine."""
+"""Real servers for tests: `tutelage serve` as a process, or the same server in a thread around any model."""
 
 import os
 import re
@@ -64,14 +64,23 @@ def run_process(command, env=None):
 
 @contextmanager
 def serve_engine(engine, **options):
-    """Yield the real server, running in a thread. `options` are those of `ServerOptions`."""
+    """Yield the real server, running in a thread, for a teacher, an engine or a function that loads one.
+
+    `options` are those of `ServerOptions`.
+    """
     from tutelage_services.listener import listen
     from tutelage_services.server import Server
     from tutelage_services.settings import ServerOptions
+    from tutelage_services.teachers.base import Teacher
+    from tutelage_services.teachers.classifier import ClassifierTeacher
+
+    def load():
+        model = engine() if loading else engine
+        return model if isinstance(model, Teacher) else ClassifierTeacher(model)
 
     settings = ServerOptions(**{"port": 0, "drain_seconds": 0} | options)
     loading = callable(engine)
-    server = Server(engine if loading else lambda: engine, settings, listen(settings))
+    server = Server(load, settings, listen(settings))
     thread = threading.Thread(target=server.serve_until_stopped, daemon=True)
     thread.start()
     try:

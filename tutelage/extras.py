@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from tutelage_core.errors import UsageError
 
 _EXTRAS = {
-    "student": "fastapi huggingface_hub joblib onnxruntime openpyxl prometheus_client pyarrow regex "
-    "safetensors scipy starlette uvicorn",
+    "student": "cachetools fastapi huggingface_hub joblib onnxruntime openpyxl prometheus_client pyarrow "
+    "regex safetensors scipy starlette uvicorn",
     "cpu": "jinja2 onnx onnxscript tokenizers torch transformers",
     "ray": "ray",
 }

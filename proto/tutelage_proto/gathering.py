@@ -108,8 +108,6 @@ def closed_error() -> UsageError:
 
 
 def _merge(chunks: list[Chunk]) -> Chunk:
-    if len(chunks) == 1:
-        return chunks[0]
     texts = [text for chunk in chunks for text in chunk.texts]
     return Chunk(texts, [pair for chunk in chunks for pair in chunk.pairs or ()] or None, chunks[0].features)
 

@@ -16,6 +16,9 @@ Texts = Annotated[list[str], Field(fail_fast=True)]
 Ids = Annotated[
     list[Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]], Field(fail_fast=True)
 ]
+_REQUEST = ConfigDict(
+    strict=True, extra="forbid", json_schema_extra={"examples": [{"texts": ["a fine film"]}]}
+)
 
 
 class Labeled(NamedTuple):
@@ -34,8 +37,6 @@ class Labeled(NamedTuple):
 
     @staticmethod
     def join(parts: "list[Labeled]") -> "Labeled":
-        if len(parts) == 1:
-            return parts[0]
         features = [part.features for part in parts if part.features is not None]
         return Labeled(
             np.concatenate([part.logits for part in parts]),
@@ -48,9 +49,7 @@ class Labeled(NamedTuple):
 class LogitsRequest(BaseModel):
     """Either `texts` or `input_ids`."""
 
-    model_config = ConfigDict(
-        strict=True, extra="forbid", json_schema_extra={"examples": [{"texts": ["a fine film"]}]}
-    )
+    model_config = _REQUEST
 
     texts: Texts | None = None
     text_pairs: Texts | None = Field(None, description="The second text of each row.")
@@ -85,9 +84,7 @@ class LogitsRequest(BaseModel):
 
 
 class ClassifyRequest(BaseModel):
-    model_config = ConfigDict(
-        strict=True, extra="forbid", json_schema_extra={"examples": [{"texts": ["a fine film"]}]}
-    )
+    model_config = _REQUEST
 
     texts: Texts
     text_pairs: Texts | None = Field(None, description="The second text of each row.")

@@ -1,1 +1,1 @@
-"""The teacher service: engines, model preparation, the batcher and the HTTP app."""
+"""The teacher service: teachers, their engines and preparation, the batcher and the HTTP app."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -17,12 +16,14 @@ from tutelage_core.errors import (
     UnavailableError,
     UsageError,
 )
+from tutelage_core.labels import label_key
 from tutelage_core.tasks import Floats, Task
 from tutelage_proto.client import AsyncTeacherClient
 from tutelage_services.batching.queries import TextQuery
-from tutelage_services.engines.base import Engine
 from tutelage_services.metrics import Metrics
 from tutelage_services.settings import FallbackOptions
+from tutelage_services.teachers.base import Teacher
+from tutelage_services.teachers.student import StudentTeacher
 
 log = logging.getLogger("tutelage")
 
@@ -32,20 +33,19 @@ _UNSUGGESTED_THRESHOLD = 0.8
 
 
 class Fallback:
-    def __init__(self, engine: Engine, options: FallbackOptions, metrics: Metrics) -> None:
-        manifest = getattr(engine, "manifest", None)
-        if manifest is None:
+    def __init__(self, student: Teacher[Any], options: FallbackOptions, metrics: Metrics) -> None:
+        if not isinstance(student, StudentTeacher):
             raise UsageError("--fallback goes with a student, and this model is not one.")
-        self._task = engine.description.task
+        manifest, self._task = student.manifest, student.description.task
         if self._task.kind == "regression":
             raise UsageError("--fallback needs a confidence, and a regression student gives none.")
         threshold = manifest.fallback_threshold if options.threshold is None else options.threshold
         if threshold is None:
             threshold = _UNSUGGESTED_THRESHOLD
             log.warning("This student carries no suggested threshold. Choose one with --fallback-threshold.")
-        self._threshold: float = threshold
-        self._teacher_labels: list[str] = list(manifest.teacher_labels or self._task.labels)
-        self._max_length: int | None = manifest.teacher_max_length
+        self._threshold = threshold
+        self._teacher_labels = manifest.teacher_labels or self._task.labels
+        self._max_tokens = manifest.teacher_max_length
         self._options, self._metrics = options, metrics
         self._client = self._connect()
         self._recovery: asyncio.Task[None] | None = None
@@ -98,8 +98,9 @@ class Fallback:
     async def _teacher(self) -> tuple[Task, list[int]]:
         """The teacher's task under the student's label names, and its column for each of them."""
         task = (await self._client.info()).as_task()
+        # Spellings come first, since a model may have two labels that differ in case alone.
         for exact, names in product((True, False), (self._teacher_labels, self._task.labels)):
-            ours, theirs = _spelled(names, exact), _spelled(task.labels, exact)
+            ours, theirs = (list(side if exact else map(label_key, side)) for side in (names, task.labels))
             if task.kind == self._task.kind and sorted(ours) == sorted(theirs):
                 columns = [theirs.index(label) for label in ours]
                 thresholds = task.thresholds and tuple(task.thresholds[column] for column in columns)
@@ -115,7 +116,7 @@ class Fallback:
             options.urls,
             batch_size=_REQUEST_ROWS,
             api_key=options.api_key,
-            max_length=self._max_length,
+            max_length=self._max_tokens,
             wait=0,
             ca_file=options.ca_file,
         )
@@ -140,7 +141,3 @@ class Fallback:
                     await self._client.logits(*probe)
                 self._recovery = None
         log.info("The teacher is back.")
-
-
-def _spelled(labels: Sequence[str], exact: bool) -> list[str]:
-    return [label if exact else label.strip().casefold() for label in labels]

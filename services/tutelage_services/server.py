@@ -10,17 +10,18 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Any
 
 import uvicorn
 
 from tutelage_core.errors import UsageError
 from tutelage_proto.replica import is_loopback
-from tutelage_services.engines.base import Engine
 from tutelage_services.http.app import create_app
 from tutelage_services.http.keys import Keys
 from tutelage_services.listener import url_of
 from tutelage_services.service import Service
 from tutelage_services.settings import ServerOptions
+from tutelage_services.teachers.base import Teacher
 
 log = logging.getLogger("tutelage")
 
@@ -29,7 +30,9 @@ KEEP_ALIVE_SECONDS = 75
 
 
 class Server(uvicorn.Server):
-    def __init__(self, load: Callable[[], Engine], options: ServerOptions, listener: socket.socket) -> None:
+    def __init__(
+        self, load: Callable[[], Teacher[Any]], options: ServerOptions, listener: socket.socket
+    ) -> None:
         self._load, self._options, self._listener = load, options, listener
         self.url = url_of(listener, options)
         self.service = Service(options.capacity)
@@ -82,7 +85,7 @@ class Server(uvicorn.Server):
         self._starting = asyncio.create_task(self._start())
 
     async def _start(self) -> None:
-        loaded: Future[Engine] = Future()
+        loaded: Future[Teacher[Any]] = Future()
         loaded.set_running_or_notify_cancel()
 
         def load() -> None:

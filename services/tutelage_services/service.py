@@ -6,11 +6,12 @@ from typing import Any
 from tutelage_core.errors import TooLargeError, UnavailableError, UsageError
 from tutelage_proto.messages import Info, Labeled, Limits
 from tutelage_services.batching.batcher import Batcher
-from tutelage_services.batching.queries import IdQuery, TextQuery
-from tutelage_services.engines.base import Description, Engine
+from tutelage_services.batching.queries import Query, TextQuery
+from tutelage_services.engines.base import Description
 from tutelage_services.fallback import Fallback
 from tutelage_services.metrics import Metrics
 from tutelage_services.settings import Capacity, FallbackOptions
+from tutelage_services.teachers.base import Teacher
 
 
 class Service:
@@ -22,11 +23,11 @@ class Service:
         self._batcher: Batcher | None = None
         self._fallback: Fallback | None = None
 
-    async def start(self, engine: Engine, fallback: FallbackOptions | None = None) -> None:
+    async def start(self, teacher: Teacher[Any], fallback: FallbackOptions | None = None) -> None:
         if fallback:
-            self._fallback = Fallback(engine, fallback, self.metrics)
+            self._fallback = Fallback(teacher, fallback, self.metrics)
             await self._fallback.check()
-        self._batcher = Batcher(engine, self.capacity, self.metrics)
+        self._batcher = Batcher(teacher, self.capacity, self.metrics)
 
     async def close(self) -> None:
         if self._batcher:
@@ -42,7 +43,7 @@ class Service:
 
     @property
     def description(self) -> Description:
-        return self.batcher.engine.description
+        return self.batcher.teacher.description
 
     def check_live(self) -> None:
         if self._batcher and (fault := self._batcher.fault()):
@@ -84,18 +85,18 @@ class Service:
             feature_width=model.feature_width,
             size_bytes=model.size_bytes,
             limits=Limits(
-                max_length=model.max_length,
+                max_length=model.max_tokens,
                 max_rows=capacity.max_rows,
                 max_body_bytes=capacity.max_body_bytes,
             ),
         )
 
-    async def label(self, caller: str, query: TextQuery | IdQuery) -> Labeled:
+    async def label(self, caller: str, query: Query) -> Labeled:
         if isinstance(query, TextQuery):
             if self.description.task.pairs and query.pairs is None and query.texts:
                 raise UsageError("This model compares two texts. Send text_pairs beside texts.")
-            if query.max_length is not None and query.max_length >= self.description.max_length:
-                query = replace(query, max_length=None)  # the same rows, so the same cache entries
+            if query.max_tokens is not None and query.max_tokens >= self.description.max_tokens:
+                query = replace(query, max_tokens=None)  # the same rows, so the same cache entries
         return await self.batcher.submit(caller, query)
 
     async def classify(self, caller: str, query: TextQuery, top_k: int | None) -> list[dict[str, Any]]:

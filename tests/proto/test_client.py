@@ -19,6 +19,7 @@ from tutelage import AsyncTeacherClient, TeacherClient, TutelageError
 from tutelage_core.errors import DataError, EngineError, TooLargeError, UnavailableError, UsageError
 from tutelage_proto import replicas
 from tutelage_services.settings import Capacity
+from tutelage_services.teachers.classifier import ClassifierTeacher
 
 TEXTS = [f"row {index} " + "word " * (index % 9) for index in range(500)]
 POSTS = 'tutelage_requests_total{route="/v1/logits"'
@@ -107,10 +108,10 @@ async def test_small_concurrent_calls_share_requests_and_never_wait_for_a_connec
 
 
 def test_requests_to_a_gpu_teacher_are_larger_by_default():
-    engine = FakeEngine(token_budget=4096)
-    with serve_engine(engine) as server:
+    teacher = ClassifierTeacher(FakeEngine(token_budget=4096))
+    with serve_engine(teacher) as server:
         for device, requests in [("cpu", 8), ("cuda", 8 + 1)]:
-            engine.description = replace(engine.description, device=device)
+            teacher.description = replace(teacher.description, device=device)
             with TeacherClient(server.url) as client:
                 client.logits(TEXTS)
             assert metric(server.url, POSTS) == requests

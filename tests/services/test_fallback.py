@@ -14,13 +14,14 @@ from tutelage import Student
 from tutelage_core.errors import UsageError
 from tutelage_core.tasks import Task
 from tutelage_services.engines.base import EngineOptions
-from tutelage_services.engines.loading import load_engine
 from tutelage_services.service import Service
 from tutelage_services.settings import Capacity, FallbackOptions
+from tutelage_services.teachers.classifier import ClassifierTeacher
+from tutelage_services.teachers.loading import load_teacher
 
 TEXTS = [text for text, _ in reviews(20, 5)] + ["good bad", "the film", "zzqx", ""]
-# The student's labels in another order and case.
-REVERSED = Task("single_label", ("POSITIVE", "NEGATIVE"))
+# The student's labels in another order and spelling.
+REVERSED = Task("single_label", ("POSITIVE.", " Negative"))
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def engine(folder):
-    return load_engine(str(folder), EngineOptions())
+    return load_teacher(str(folder), EngineOptions())
 
 
 def classify(url, **headers):
@@ -87,7 +88,7 @@ async def test_a_fallback_that_cannot_work_stops_the_start(engine):
         serve_engine(FakeEngine(), api_key="key") as locked,
     ):
         for model, url, message in [
-            (FakeEngine(), other.url, "goes with a student"),
+            (ClassifierTeacher(FakeEngine()), other.url, "goes with a student"),
             (engine, other.url, "spam, ham"),
             (engine, locked.url, "valid key"),
         ]:

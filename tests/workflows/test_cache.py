@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from tutelage.cli import app
 from tutelage_services.engines.base import EngineOptions
-from tutelage_services.engines.loading import load_engine
+from tutelage_services.teachers.loading import load_teacher
 from tutelage_trainer.label_store import LabelStore, Stored, store_key, store_path
 
 
@@ -84,7 +84,7 @@ def test_age_counts_from_the_last_use(model, store):
 
 
 def test_a_loaded_model_stays(model, teacher_dir):
-    engine = load_engine(str(teacher_dir), EngineOptions())
+    engine = load_teacher(str(teacher_dir), EngineOptions()).engine
     assert "Kept" in tutelage_cache("prune")
     assert (model / "model.json").exists()
     assert engine.run(engine.encode(["good"])).logits.shape == (1, 2)

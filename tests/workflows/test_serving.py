@@ -13,13 +13,13 @@ from tests.tiny_models import MAX_LENGTH, reviews
 from tutelage.workflows.teacher import TeacherOptions, open_teacher, teacher_urls
 from tutelage_core.errors import UsageError
 from tutelage_services.engines.base import EngineOptions
-from tutelage_services.engines.loading import load_engine
+from tutelage_services.teachers.loading import load_teacher
 
 TEXTS = [text for text, _ in reviews(100)] + ["", "good " * 500]
 
 
 def test_logits_and_features_over_the_wire_are_the_engines(teacher_dir, teacher_url):
-    engine = load_engine(str(teacher_dir), EngineOptions())
+    engine = load_teacher(str(teacher_dir), EngineOptions()).engine
     rows = engine.encode(TEXTS)
     direct = engine.run(rows, features=True)
     with open_teacher(TeacherOptions((teacher_url,), batch_size=16)) as client:

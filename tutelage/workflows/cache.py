@@ -19,7 +19,7 @@ Kind = Literal["model", "labels"]
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """A prepared model's folder, or a label store."""
 
     kind: Kind
@@ -30,7 +30,7 @@ class Entry:
     holds: str
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CacheEntry]:
     found = []
     for kind, path in _paths():
         with suppress(FileNotFoundError):  # another process may be pruning
@@ -38,14 +38,14 @@ def entries() -> list[Entry]:
     return found
 
 
-def prunable(*, labels: bool, older_than: float) -> list[Entry]:
+def prunable(*, labels: bool, older_than: float) -> list[CacheEntry]:
     """Models can always be prepared again. Labels cost teacher time, so they go only when asked for."""
     return [
         entry for entry in entries() if (labels or entry.kind == "model") and entry.idle_days >= older_than
     ]
 
 
-def remove(entry: Entry) -> bool:
+def remove(entry: CacheEntry) -> bool:
     """False when a running process is using the entry, which then stays."""
     try:
         with unused(entry.path) as free:
@@ -74,7 +74,7 @@ def _files(path: Path) -> list[Path]:
     return [path, *(path.rglob("*") if path.is_dir() else path.parent.glob(f"{path.name}-*"))]
 
 
-def _entry(kind: Kind, path: Path) -> Entry:
+def _entry(kind: Kind, path: Path) -> CacheEntry:
     size = 0
     for file in _files(path):
         with suppress(FileNotFoundError):  # its user's scratch files come and go
@@ -84,7 +84,7 @@ def _entry(kind: Kind, path: Path) -> Entry:
     with suppress(OSError), unused(path) as free:  # a read-only cache has no leases
         in_use = not free
     holds = _model_name(path) if kind == "model" else _label_count(path)
-    return Entry(kind, path, size, 0 if in_use else idle_days, in_use, holds)
+    return CacheEntry(kind, path, size, 0 if in_use else idle_days, in_use, holds)
 
 
 def _model_name(folder: Path) -> str:

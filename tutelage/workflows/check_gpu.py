@@ -19,10 +19,10 @@ from tutelage.workflows.teacher import TeacherOptions, open_teacher
 from tutelage_core.errors import ModelError
 from tutelage_core.tasks import Floats
 from tutelage_services.engines.base import Encoded, Engine, EngineOptions
-from tutelage_services.engines.loading import load_engine
 from tutelage_services.engines.variants import candidates
 from tutelage_services.preparation import parity
 from tutelage_services.preparation.random_bert import random_texts, save_random_bert
+from tutelage_services.preparation.transformer import TransformerEngine
 
 log = logging.getLogger("tutelage")
 
@@ -84,7 +84,9 @@ def check_gpu(
 
 def _measure(trial: _Trial, backend: Backend, expected: Floats) -> Measured:
     log.info("Timing the %s engine, alone and through HTTP.", backend)
-    engine_rate = _engine_rate(load_engine(str(trial.folder), EngineOptions(trial.device, backend)), trial)
+    engine_rate = _engine_rate(
+        TransformerEngine(str(trial.folder), EngineOptions(trial.device, backend)), trial
+    )
     gc.collect()
     torch.cuda.empty_cache()  # the server is another process, and needs the memory
     options = TeacherOptions((str(trial.folder),), device=trial.device, backend=backend)

@@ -35,13 +35,13 @@ def main() -> None:
 
 def _serve(settings: dict[str, Any], parent: int) -> None:
     from tutelage_services.engines.base import EngineOptions
-    from tutelage_services.engines.loading import load_engine
     from tutelage_services.listener import listen
     from tutelage_services.server import Server
     from tutelage_services.settings import ServerOptions
+    from tutelage_services.teachers.loading import load_teacher
 
     options = ServerOptions(port=0, api_key=settings["api_key"])
-    load = partial(load_engine, settings["model"], EngineOptions(**settings["engine"]))
+    load = partial(load_teacher, settings["model"], EngineOptions(**settings["engine"]))
     server = Server(load, options, listen(options))
 
     def announce() -> None:

@@ -12,9 +12,9 @@ log = logging.getLogger("tutelage")
 
 def serve(model: str, engine: EngineOptions, options: ServerOptions) -> None:
     with listen(options) as listener:
-        from tutelage_services.engines.loading import load_engine
         from tutelage_services.server import Server
+        from tutelage_services.teachers.loading import load_teacher
 
-        server = Server(partial(load_engine, model, engine), options, listener)
+        server = Server(partial(load_teacher, model, engine), options, listener)
         log.info("Listening at %s; loading %s.", server.url, model)
         server.serve_until_stopped()

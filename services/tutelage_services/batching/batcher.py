@@ -1,29 +1,30 @@
-"""One engine for many callers.
+"""One teacher for many callers.
 
 A query is admitted, and its rows go in parts to the tokenizer's thread, except those that are cached or
-already on their way. They wait in the queue until the runner takes them, and their answers come back
-to the event loop, which alone touches jobs, the cache and the table of rows in flight.
+already on their way. They wait in the queue until a worker takes them, and their answers come back
+to the event loop, which alone touches tickets, the cache and the table of rows in flight.
 """
 
 import asyncio
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
+from cachetools import LRUCache
 
 from tutelage_core.errors import TutelageError, UnavailableError, UsageError
 from tutelage_proto.messages import Labeled
 from tutelage_services.batching.admission import Admission
-from tutelage_services.batching.cache import Answer, RowCache
 from tutelage_services.batching.queries import Query
-from tutelage_services.batching.queue import Entry, Queue
-from tutelage_services.batching.runner import Outcome, Runner
-from tutelage_services.engines.base import Encoded, Engine
+from tutelage_services.batching.queue import Queue, QueuedRow
 from tutelage_services.metrics import Metrics
 from tutelage_services.settings import Capacity
+from tutelage_services.teachers.base import Answer, Teacher
 
 # A part is what others may have to wait for at the tokenizer.
 _PART_ROWS, _PART_CHARACTERS = 512, 100_000
@@ -37,18 +38,18 @@ class _LaneName(NamedTuple):
     interactive: bool
 
 
-class _Job:
+class _Ticket:
     """Rows of one query that are in the queue together."""
 
     def __init__(self, query: Query, rows: range, lane: _LaneName) -> None:
         self.query, self.size, self.lane = query, len(rows), lane
         self.answers: dict[int, Answer] = {}
-        self.entries: list[Entry[tuple[_Job, int]]] = []
+        self.entries: list[_Queued] = []
         self.error: TutelageError | None = None
         self.finished = asyncio.Event()
 
-    def settle(self, row: int, outcome: Outcome) -> None:
-        if isinstance(outcome, tuple):
+    def settle(self, row: int, outcome: Answer | TutelageError) -> None:
+        if isinstance(outcome, Answer):
             self.answers[row] = outcome
             if len(self.answers) == self.size:
                 self.finished.set()
@@ -57,35 +58,34 @@ class _Job:
             self.finished.set()
 
 
-_Entry = Entry[tuple[_Job, int]]
+_Queued = QueuedRow[tuple[_Ticket, int]]
 
 
 class Batcher:
     """Create it inside the event loop that will call it."""
 
-    def __init__(self, engine: Engine, capacity: Capacity, metrics: Metrics) -> None:
-        self.engine = engine
+    def __init__(self, teacher: Teacher[Any], capacity: Capacity, metrics: Metrics) -> None:
+        self.teacher = teacher
         self._admission = Admission(capacity.queue_rows)
         self._capacity, self._metrics = capacity, metrics
         self._loop = asyncio.get_running_loop()
-        self._cache = RowCache(capacity.cache_rows)
-        self._in_flight: dict[bytes, _Entry] = {}
-        self._jobs: set[_Job] = set()
+        self._cache: LRUCache[bytes, Answer] = LRUCache(capacity.cache_rows, _cache_rows)
+        self._in_flight: dict[bytes, _Queued] = {}
+        self._tickets: set[_Ticket] = set()
         self._tokenizers = {small: ThreadPoolExecutor(1, "tutelage-tokenizer") for small in (False, True)}
         self._tokenizer_turns: WeakValueDictionary[_LaneName, asyncio.Semaphore] = WeakValueDictionary()
-        self._queue: Queue[tuple[_Job, int]] = Queue(engine.description.token_budget)
-        self._runner = Runner(
-            engine, self._queue, metrics, lambda *done: self._loop.call_soon_threadsafe(self._finish, *done)
-        )
+        self._queue: Queue[tuple[_Ticket, int]] = Queue(teacher.description.token_budget)
+        # Daemons, so that a hung teacher cannot keep the process from exiting.
+        self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(teacher.concurrency)]
+        for thread in self._workers:
+            thread.start()
         metrics.queue_rows.set_function(lambda: self._queue.rows)
 
     def fault(self) -> str | None:
-        """Why the process should be restarted, if it should. Work goes on in case the engine recovers."""
-        if self._runner.broken or not (self._runner.thread.is_alive() or self._queue.closed):
+        """Why the process should be restarted, if it should. Work goes on in case the teacher recovers."""
+        if not (self._queue.closed or all(thread.is_alive() for thread in self._workers)):
             return "The engine fails on every row."
-        if self._runner.busy_seconds() > self._capacity.hung_seconds:
-            return f"The engine has been on one batch for over {self._capacity.hung_seconds:g} s."
-        return None
+        return self.teacher.fault(self._capacity.hung_seconds)
 
     def check_room(self, caller: str) -> None:
         """Raises `OverloadedError` if a large request of this caller would be refused now."""
@@ -93,15 +93,15 @@ class Batcher:
 
     async def close(self) -> None:
         self._queue.close()
-        for job in self._jobs:
-            job.settle(0, _stopping())
+        for ticket in self._tickets:
+            ticket.settle(0, _stopping())
         for tokenizer in self._tokenizers.values():
             tokenizer.shutdown(wait=False)
-        await asyncio.to_thread(self._runner.thread.join, 5)
+        await asyncio.gather(*(asyncio.to_thread(thread.join, 5) for thread in self._workers))
 
     async def submit(self, caller: str, query: Query) -> Labeled:
         """Cancelling this drops the queued rows that nobody else waits for."""
-        description = self.engine.description
+        description = self.teacher.description
         if query.features and description.feature_width is None:
             raise UsageError("This model gives no features. Ask for logits alone.")
         sizes = query.sizes()
@@ -110,7 +110,7 @@ class Batcher:
         with self._admission.hold(lane, sizes):
             for start in range(0, len(sizes), self._capacity.queue_rows):
                 rows = range(start, min(start + self._capacity.queue_rows, len(sizes)))
-                answers += await self._answer(_Job(query, rows, lane), rows, sizes)
+                answers += await self._answer(_Ticket(query, rows, lane), rows, sizes)
         self._metrics.count_rows(caller, len(sizes))
         labels = len(description.task.labels)
         width = labels + ((description.feature_width or 0) if query.features else 0)
@@ -119,82 +119,96 @@ class Batcher:
         features = table[:, labels:] if query.features else None
         return Labeled(table[:, :labels], np.array(counts, np.int64), np.array(truncated, np.bool_), features)
 
-    async def _answer(self, job: _Job, rows: range, sizes: list[int]) -> list[Answer]:
+    async def _answer(self, ticket: _Ticket, rows: range, sizes: list[int]) -> list[Answer]:
         # Two parts a lane keep the tokenizer fed, and let other lanes in between.
-        turn = self._tokenizer_turns.setdefault(job.lane, asyncio.Semaphore(2))
-        self._jobs.add(job)
+        turn = self._tokenizer_turns.setdefault(ticket.lane, asyncio.Semaphore(2))
+        self._tickets.add(ticket)
         try:
             for part in _parts(rows, sizes):
                 async with turn:
-                    if job.error is None:
-                        await self._enqueue(job, part)
-            await job.finished.wait()
-            if job.error:
-                raise type(job.error)(*job.error.args)
-            return [job.answers[row] for row in rows]
+                    if ticket.error is None:
+                        await self._enqueue(ticket, part)
+            await ticket.finished.wait()
+            if ticket.error:
+                raise type(ticket.error)(*ticket.error.args)
+            return [ticket.answers[row] for row in rows]
         finally:
-            self._jobs.remove(job)
-            if len(job.answers) < job.size:
-                self._abandon(job)
-            job.entries.clear()
+            self._tickets.remove(ticket)
+            if len(ticket.answers) < ticket.size:
+                self._abandon(ticket)
+            ticket.entries.clear()
 
-    async def _enqueue(self, job: _Job, part: range) -> None:
+    async def _enqueue(self, ticket: _Ticket, part: range) -> None:
         if self._queue.closed:
             raise _stopping()
-        query, reuse = job.query, self._capacity.cache_rows > 0
-        shared: list[_Entry] = []
+        query, reuse = ticket.query, self._capacity.cache_rows > 0
+        shared: list[_Queued] = []
         keys = dict.fromkeys(part, b"")
         if reuse:
             pairs = zip(part, query.keys(part), strict=True)
-            keys = {row: key for row, key in pairs if not self._reuse(job, row, key, shared)}
+            keys = {row: key for row, key in pairs if not self._reuse(ticket, row, key, shared)}
             if shared:
-                self._queue.add(job.lane, [], shared)
-        new: list[_Entry] = []
+                self._queue.add(ticket.lane, [], shared)
+        new: list[_Queued] = []
         if keys:
-            tokenizer = self._tokenizers[job.lane.interactive]
-            encoded = await self._loop.run_in_executor(tokenizer, self._encode, query, list(keys))
-            now, features, shared = time.monotonic(), query.features, []
-            for (row, key), tokens in zip(keys.items(), encoded, strict=True):
+            tokenizer = self._tokenizers[ticket.lane.interactive]
+            questions = await self._loop.run_in_executor(tokenizer, self._read, query, list(keys))
+            size, features, shared = self.teacher.size, query.features, []
+            for (row, key), question in zip(keys.items(), questions, strict=True):
                 # An equal row may have come while this one was tokenised, or stand in the same part.
-                if not (reuse and self._reuse(job, row, key, shared)):
-                    new.append(Entry(tokens, key, features, (job, row), now))
+                if not (reuse and self._reuse(ticket, row, key, shared)):
+                    new.append(QueuedRow(question, size(question), key, features, (ticket, row)))
                     if reuse:
                         self._in_flight[key] = new[-1]
-            job.entries += new
-            self._queue.add(job.lane, new, shared)
+            ticket.entries += new
+            self._queue.add(ticket.lane, new, shared)
         if len(new) < len(part):
             self._metrics.cache_hits.inc(len(part) - len(new))
 
-    def _encode(self, query: Query, rows: list[int]) -> list[Encoded]:
-        started = time.monotonic()
-        encoded = query.encode(self.engine, rows)
-        self._metrics.tokenize_seconds.observe(time.monotonic() - started)
-        return encoded
+    def _read(self, query: Query, rows: list[int]) -> list[object]:
+        with self._metrics.tokenize_seconds.time():
+            return query.read(self.teacher, rows)
 
-    def _reuse(self, job: _Job, row: int, key: bytes, shared: list[_Entry]) -> bool:
+    def _reuse(self, ticket: _Ticket, row: int, key: bytes, shared: list[_Queued]) -> bool:
         if answer := self._cache.get(key):
-            job.settle(row, answer)
+            ticket.settle(row, answer)
         elif entry := self._in_flight.get(key):
-            entry.waiters.append((job, row))
-            job.entries.append(entry)
+            entry.waiters.append((ticket, row))
+            ticket.entries.append(entry)
             shared.append(entry)
         else:
             return False
         return True
 
-    def _finish(self, batch: list[_Entry], outcomes: Sequence[Outcome]) -> None:
-        for entry, outcome in zip(batch, outcomes, strict=True):
-            if entry.key:
-                del self._in_flight[entry.key]
-                if isinstance(outcome, tuple):
-                    self._cache.put(entry.key, outcome)
-            for job, row in entry.waiters:
-                job.settle(row, outcome)
+    def _work(self) -> None:
+        """A worker's thread. It takes its own next batch, so a busy event loop never leaves it idle."""
+        while not self._queue.closed:
+            if batch := self._queue.take(timeout=1):
+                started, features = time.monotonic(), any(entry.features for entry in batch)
+                self._metrics.queue_seconds.observe(started - batch[0].queued_at)
+                outcomes = self.teacher.answer([entry.question for entry in batch], features)
+                if tokens := [outcome.tokens for outcome in outcomes if isinstance(outcome, Answer)]:
+                    self._metrics.count_batch(tokens, time.monotonic() - started)
+                if not self._queue.closed:
+                    self._loop.call_soon_threadsafe(self._finish, batch, outcomes)
+            elif not self._queue.closed:
+                self.teacher.idle()
 
-    def _abandon(self, job: _Job) -> None:
-        entries = set(job.entries)
+    def _finish(self, batch: list[_Queued], outcomes: list[Answer | TutelageError]) -> None:
+        narrow = 4 * len(self.teacher.description.task.labels)
+        for entry, outcome in zip(batch, outcomes, strict=True):
+            if isinstance(outcome, Answer) and not entry.features and len(outcome.values) > narrow:
+                outcome = outcome._replace(values=outcome.values[:narrow])  # a batch mate wanted features
+            if self._in_flight.pop(entry.key, None) and isinstance(outcome, Answer):
+                with suppress(ValueError):  # it is larger than the whole cache
+                    self._cache[entry.key] = outcome
+            for ticket, row in entry.waiters:
+                ticket.settle(row, outcome)
+
+    def _abandon(self, ticket: _Ticket) -> None:
+        entries = set(ticket.entries)
         for entry in entries:
-            entry.waiters = [waiter for waiter in entry.waiters if waiter[0] is not job]
+            entry.waiters = [waiter for waiter in entry.waiters if waiter[0] is not ticket]
         dropped = self._queue.drop(entry for entry in entries if not entry.waiters)
         for entry in dropped:
             self._in_flight.pop(entry.key, None)
@@ -207,6 +221,11 @@ def _parts(rows: range, sizes: list[int]) -> Iterator[range]:
     else:
         yield from _parts(rows[: len(rows) // 2], sizes)
         yield from _parts(rows[len(rows) // 2 :], sizes)
+
+
+def _cache_rows(answer: Answer) -> int:
+    """A wide answer, such as one with features, counts as several, so that memory is bounded too."""
+    return 1 + len(answer.values) // 256
 
 
 def _stopping() -> UnavailableError:

@@ -3,31 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Protocol
 
 import numpy as np
 
-from tutelage_services.engines.base import Encoded, Engine
-
-
-class Query(Protocol):
-    @property
-    def features(self) -> bool: ...
-
-    def sizes(self) -> list[int]:
-        """Each row's characters or ids."""
-
-    def keys(self, rows: Sequence[int]) -> list[bytes]:
-        """Digests that are equal when the answers must be; the cache thus holds nobody's text."""
-
-    def encode(self, engine: Engine, rows: Sequence[int]) -> list[Encoded]: ...
+from tutelage_services.teachers.base import IdRows, Question, Teacher
 
 
 @dataclass(frozen=True)
 class TextQuery:
     texts: Sequence[str]
     pairs: Sequence[str] | None = None
-    max_length: int | None = None
+    max_tokens: int | None = None
     features: bool = False
 
     def sizes(self) -> list[int]:
@@ -36,21 +22,21 @@ class TextQuery:
         return [len(text) + len(pair) for text, pair in zip(self.texts, self.pairs, strict=True)]
 
     def keys(self, rows: Sequence[int]) -> list[bytes]:
-        kind = b"text %d %d " % (self.max_length or 0, self.features)
+        kind = b"text %d %d " % (self.max_tokens or 0, self.features)
         if self.pairs is None:
             return [_digest(kind + self.texts[row].encode()) for row in rows]
         # No UTF-8 text holds the byte 0xff.
         return [_digest(kind + self.texts[row].encode() + b"\xff" + self.pairs[row].encode()) for row in rows]
 
-    def encode(self, engine: Engine, rows: Sequence[int]) -> list[Encoded]:
+    def read(self, teacher: Teacher[Question], rows: Sequence[int]) -> list[Question]:
         pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
-        return engine.encode([self.texts[row] for row in rows], pairs, self.max_length)
+        return teacher.read([self.texts[row] for row in rows], pairs, self.max_tokens)
 
 
 @dataclass(frozen=True)
 class IdQuery:
-    ids: Sequence[Sequence[int]]
-    type_ids: Sequence[Sequence[int]] | None = None
+    ids: IdRows
+    type_ids: IdRows | None = None
     features: bool = False
 
     def sizes(self) -> list[int]:
@@ -63,10 +49,14 @@ class IdQuery:
             _digest(kind + np.array([table[row] for table in tables], np.int64).tobytes()) for row in rows
         ]
 
-    def encode(self, engine: Engine, rows: Sequence[int]) -> list[Encoded]:
+    def read(self, teacher: Teacher[Question], rows: Sequence[int]) -> list[Question]:
         type_ids = None if self.type_ids is None else [self.type_ids[row] for row in rows]
-        return engine.encode_ids([self.ids[row] for row in rows], type_ids)
+        return teacher.read_ids([self.ids[row] for row in rows], type_ids)
+
+
+Query = TextQuery | IdQuery
 
 
 def _digest(content: bytes) -> bytes:
+    """Keys are equal where the answers must be, and the cache holds nobody's text."""
     return blake2b(content, digest_size=16).digest()

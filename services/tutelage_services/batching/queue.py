@@ -1,18 +1,17 @@
-"""Tokenised rows waiting for the engine, and the choice of the next batch.
+"""Rows waiting for the teacher, and the choice of the next batch.
 
 Each caller has a lane. Lanes take turns; a turn starts from the lane's oldest row, so no length is
 starved, and adds the rows nearest to it in length, from that lane first and then from all.
-The event loop adds and drops rows while the engine's thread takes batches, under one lock.
+The event loop adds and drops rows while the workers take batches, under one lock.
 """
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import count, islice
 from operator import itemgetter
 from typing import Generic, TypeVar
-
-from tutelage_services.engines.base import Encoded
 
 Waiter = TypeVar("Waiter")
 
@@ -21,14 +20,14 @@ Waiter = TypeVar("Waiter")
 _OWN_PADDING, _PADDING = 1 / 32, 1 / 10
 
 
-class Entry(Generic[Waiter]):
+class QueuedRow(Generic[Waiter]):
     """One row to compute, and who waits for it."""
 
-    __slots__ = ("features", "key", "lanes", "length", "queued_at", "row", "waiters")
+    __slots__ = ("features", "key", "lanes", "length", "question", "queued_at", "waiters")
 
-    def __init__(self, row: Encoded, key: bytes, features: bool, waiter: Waiter, now: float) -> None:
-        self.row, self.key, self.features, self.queued_at = row, key, features, now
-        self.length = len(row.ids) or 1
+    def __init__(self, question: object, length: int, key: bytes, features: bool, waiter: Waiter) -> None:
+        self.question, self.length, self.key, self.features = question, length or 1, key, features
+        self.queued_at = time.monotonic()
         self.waiters = [waiter]
         self.lanes: tuple[_Lane[Waiter], ...] = ()  # empty once the entry is taken or dropped
 
@@ -37,14 +36,14 @@ class _Lane(Generic[Waiter]):
     def __init__(self, name: Hashable) -> None:
         self.name = name
         # For each length, its entries in order of arrival, each with its arrival's number.
-        self.by_length: defaultdict[int, dict[Entry[Waiter], int]] = defaultdict(dict)
+        self.by_length: defaultdict[int, dict[QueuedRow[Waiter], int]] = defaultdict(dict)
 
-    def oldest(self) -> Entry[Waiter]:
+    def oldest(self) -> QueuedRow[Waiter]:
         return min((next(iter(peers.items())) for peers in self.by_length.values()), key=itemgetter(1))[0]
 
 
 class _Batch(Generic[Waiter]):
-    def __init__(self, first: Entry[Waiter]) -> None:
+    def __init__(self, first: QueuedRow[Waiter]) -> None:
         self.entries = [first]
         self.width = self.tokens = first.length
 
@@ -57,7 +56,7 @@ class _Batch(Generic[Waiter]):
             return 0
         return room if length == width else min(room, spare // (width - length))
 
-    def add(self, entries: list[Entry[Waiter]], length: int) -> None:
+    def add(self, entries: list[QueuedRow[Waiter]], length: int) -> None:
         self.entries += entries
         self.tokens += length * len(entries)
         self.width = max(self.width, length)
@@ -76,7 +75,7 @@ class Queue(Generic[Waiter]):
         self.rows = 0
         self.closed = False
 
-    def add(self, name: Hashable, new: list[Entry[Waiter]], shared: list[Entry[Waiter]]) -> None:
+    def add(self, name: Hashable, new: list[QueuedRow[Waiter]], shared: list[QueuedRow[Waiter]]) -> None:
         """`shared` entries were added before; those still waiting get a place in this lane too."""
         with self._changed:
             lane = self._served.get(name) or self._fresh.get(name) or _Lane(name)
@@ -91,10 +90,10 @@ class Queue(Generic[Waiter]):
             self.rows += len(new)
             if by_length and name not in self._served:
                 self._fresh[name] = lane
-            self._changed.notify()
+            self._changed.notify_all()
 
-    def drop(self, entries: Iterable[Entry[Waiter]]) -> list[Entry[Waiter]]:
-        """Remove and return those that the engine has not taken."""
+    def drop(self, entries: Iterable[QueuedRow[Waiter]]) -> list[QueuedRow[Waiter]]:
+        """Remove and return those that no worker has taken."""
         with self._changed:
             waiting = [entry for entry in entries if entry.lanes]
             self._remove(waiting)
@@ -103,9 +102,9 @@ class Queue(Generic[Waiter]):
     def close(self) -> None:
         with self._changed:
             self.closed = True
-            self._changed.notify()
+            self._changed.notify_all()
 
-    def take(self, timeout: float | None = None) -> list[Entry[Waiter]]:
+    def take(self, timeout: float) -> list[QueuedRow[Waiter]]:
         """The next batch; empty if the time runs out or the queue is closed."""
         with self._changed:
             self._changed.wait_for(lambda: self.rows or self.closed, timeout)
@@ -136,7 +135,7 @@ class Queue(Generic[Waiter]):
                     batch.add(entries, length)
                     self._remove(entries)
 
-    def _remove(self, entries: list[Entry[Waiter]]) -> None:
+    def _remove(self, entries: list[QueuedRow[Waiter]]) -> None:
         self.rows -= len(entries)
         for entry in entries:
             for lane in entry.lanes:

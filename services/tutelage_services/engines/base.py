@@ -1,4 +1,4 @@
-"""What the batcher and the HTTP app expect of an engine."""
+"""What a teacher expects of an engine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class EngineOptions:
 
 @dataclass(frozen=True)
 class Description:
-    """What an engine really runs; no field says `auto`."""
+    """What a teacher or its engine really runs; no field says `auto`."""
 
     task: Task
     fingerprint: str
@@ -34,7 +34,7 @@ class Description:
     precision: str
     revision: str | None
     unk_token: str | None
-    max_length: int
+    max_tokens: int
     token_budget: int  # rows times the longest row, for one batch
     feature_width: int | None  # of the pooled vector; None when the model gives none
     size_bytes: int  # of the original model's weights
@@ -42,7 +42,7 @@ class Description:
 
 
 class Encoded(NamedTuple):
-    """One tokenised row. The batcher reads only `len(ids)` and `truncated`."""
+    """One tokenised row."""
 
     ids: Sequence[int]
     type_ids: Sequence[int] | None
@@ -60,9 +60,9 @@ class Engine(Protocol):
     description: Description
 
     def encode(
-        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_length: int | None = None
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_tokens: int | None = None
     ) -> list[Encoded]:
-        """Tokenise, cutting each row to `max_length` or to what the model takes."""
+        """Tokenise, cutting each row to `max_tokens` or to what the model takes."""
 
     def encode_ids(
         self, input_ids: Sequence[Sequence[int]], token_type_ids: Sequence[Sequence[int]] | None = None

@@ -1,13 +1,12 @@
-"""A student as one more engine, so that the teacher's server serves it too."""
+"""The engine of a student, whose tokens are words."""
 
 import hashlib
 import json
 from array import array
 from collections.abc import Sequence
-from pathlib import Path
 
 from tutelage_core.errors import ModelError, UsageError
-from tutelage_core.student.bundle import open_bundle
+from tutelage_core.student.bundle import Bundle
 from tutelage_core.student.featuriser import PART, Featuriser
 from tutelage_core.student.runtime import StudentGraph, check_pairs
 from tutelage_services.engines.base import Description, Encoded, EngineOptions, Outputs
@@ -18,37 +17,35 @@ _TOKEN_BUDGET = 32768
 class StudentEngine:
     """A pair is one row of ids, in which `type_ids` marks the second text with 1."""
 
-    def __init__(self, path: Path, options: EngineOptions) -> None:
-        bundle = open_bundle(path)
+    def __init__(self, bundle: Bundle, options: EngineOptions) -> None:
         manifest = bundle.manifest
         runs_as = {"device": "cpu", "backend": "onnx", "precision": "fp32", "task": manifest.task.kind}
         for name, value in runs_as.items():
             if (asked := getattr(options, name)) not in ("auto", None, value):
                 raise ModelError(f"This student's {name} is {value}. Leave out --{name} {asked}.")
-        max_length = min(options.max_length or manifest.max_length, manifest.max_length)
-        self.manifest = manifest
+        max_words = min(options.max_length or manifest.max_length, manifest.max_length)
         self._graph = StudentGraph(bundle, options.threads or 1)
         # One word more than is kept tells whether a text was cut.
-        self._featuriser = Featuriser(bundle.featuriser.vocabulary, max_length + 1, manifest.split)
+        self._featuriser = Featuriser(bundle.featuriser.vocabulary, max_words + 1, manifest.split)
         self.description = Description(
             task=manifest.task,
-            fingerprint=hashlib.sha256(json.dumps([manifest.sha256, max_length]).encode()).hexdigest(),
+            fingerprint=hashlib.sha256(json.dumps([manifest.sha256, max_words]).encode()).hexdigest(),
             device="cpu",
             backend="onnx",
             precision="fp32",
             revision=None,
             unk_token=self._featuriser.vocabulary[self._featuriser.unknown],
-            max_length=max_length,
+            max_tokens=max_words,
             token_budget=options.token_budget or _TOKEN_BUDGET,
             feature_width=self._graph.widths["features"],
             size_bytes=bundle.size_bytes,
         )
 
     def encode(
-        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_length: int | None = None
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_tokens: int | None = None
     ) -> list[Encoded]:
         check_pairs(self.description.task.pairs, pairs is not None)
-        limit = min(max_length or self.description.max_length, self.description.max_length)
+        limit = min(max_tokens or self.description.max_tokens, self.description.max_tokens)
         sides = [self._featuriser.pack(side) for side in (texts, pairs) if side is not None]
         return [_encoded([array("i", side) for side in row], limit) for row in zip(*sides, strict=True)]
 
@@ -65,7 +62,7 @@ class StudentEngine:
                 raise UsageError(f"Row {index} has an id outside 0 to {size - 1}.")
             if len(types) != len(ids) or not all(each in sides for each in types):
                 raise UsageError(f"Row {index} needs one token type from {list(sides)} for each id.")
-            rows.append(_encoded([_side(ids, types, side) for side in sides], self.description.max_length))
+            rows.append(_encoded([_side(ids, types, side) for side in sides], self.description.max_tokens))
         return rows
 
     def run(self, rows: Sequence[Encoded], features: bool = False) -> Outputs:

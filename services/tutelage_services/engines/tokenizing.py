@@ -46,21 +46,21 @@ class _Frame(NamedTuple):
 
 
 class RowEncoder:
-    def __init__(self, tokenizer: Tokenizer, rules: TokenRules, max_length: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, rules: TokenRules, max_tokens: int) -> None:
         self._tokenizer = tokenizer
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._rules = rules
-        self._max_length = max_length
+        self._max_tokens = max_tokens
         self._single = _learn_frame(self._tokenizer.encode("a"))
         self._pair = _learn_frame(self._tokenizer.encode("a", "a"))
-        self._room(self._single, max_length)
+        self._room(self._single, max_tokens)
 
     def encode(
-        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_length: int | None = None
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_tokens: int | None = None
     ) -> list[Encoded]:
         frame = self._single if pairs is None else self._pair
-        room = self._room(frame, max_length)
+        room = self._room(frame, max_tokens)
         firsts, unread = self._tokens(texts, room)
         if pairs is not None:
             seconds, unread_seconds = self._tokens(pairs, room)
@@ -95,9 +95,9 @@ class RowEncoder:
                 ids.pop()
             if not ids:
                 raise UsageError(f"input_ids[{index}] is empty or all padding; a row needs a token.")
-            truncated = len(ids) > self._max_length
+            truncated = len(ids) > self._max_tokens
             closing = len(self._single.after) if ids[-1:] == self._single.after[-1:] else 0
-            dropped = slice(self._max_length - closing, len(ids) - closing) if truncated else slice(0)
+            dropped = slice(self._max_tokens - closing, len(ids) - closing) if truncated else slice(0)
             if types is not None:
                 del types[len(ids) :], types[dropped]
             del ids[dropped]
@@ -114,14 +114,12 @@ class RowEncoder:
             word for (token, word), ids in zip(words.items(), followed, strict=True) if ids == [*lead, token]
         ]
         # WordPiece lists every script's characters first. They lead only where they are most of the words.
-        characters, longer = (
-            [word for word in whole if len(word) == 1],
-            [word for word in whole if len(word) > 1],
-        )
+        characters = [word for word in whole if len(word) == 1]
+        longer = [word for word in whole if len(word) > 1]
         return characters + longer if len(characters) > len(longer) else longer + characters
 
-    def _room(self, frame: _Frame, max_length: int | None) -> int:
-        length = self._max_length if max_length is None else min(max_length, self._max_length)
+    def _room(self, frame: _Frame, max_tokens: int | None) -> int:
+        length = self._max_tokens if max_tokens is None else min(max_tokens, self._max_tokens)
         least = frame.size + (2 if frame is self._pair else 1)
         if length < least:
             raise UsageError(f"A maximum length of {length} leaves no room for text; use at least {least}.")

@@ -27,12 +27,9 @@ def create_app(service: Service, keys: Keys, access_log: bool = False) -> FastAP
         generate_unique_id_function=lambda route: route.name,
     )
     intake = Intake(service)
-    for router in (
-        model_routes(service, intake),
-        operator_routes(service),
-        inference_routes(service, intake),
-    ):
-        app.include_router(router)
+    app.include_router(model_routes(service, intake))
+    app.include_router(operator_routes(service))
+    app.include_router(inference_routes(service, intake))
     app.add_exception_handler(HTTPException, _leave_to_the_gate)
     app.add_middleware(Gate, keys=keys, metrics=service.metrics, access_log=access_log)
     app.openapi = cache(partial(document, app))  # type: ignore[method-assign]

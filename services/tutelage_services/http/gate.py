@@ -72,14 +72,7 @@ class Gate:
         if scope["method"] == "POST" and status == 200:
             self._metrics.request_seconds.observe(seconds)
         if status == 500 or (self._access_log and route not in HEALTH_ROUTES):
-            log.info(
-                "request=%s caller=%s route=%s status=%d ms=%.1f",
-                request_id,
-                caller,
-                route,
-                status,
-                seconds * 1e3,
-            )
+            log.info(f"request={request_id} caller={caller} route={route} {status=} ms={seconds * 1e3:.1f}")
 
     def _caller(self, request: Request) -> str:
         name = self._keys.name(request.headers.get("authorization", ""))

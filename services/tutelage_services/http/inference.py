@@ -18,7 +18,7 @@ from tutelage_core.errors import MalformedError, MediaTypeError, UsageError
 from tutelage_core.tasks import Task
 from tutelage_proto import codec
 from tutelage_proto.messages import Labeled, LogitsRequest
-from tutelage_services.batching.queries import IdQuery, TextQuery
+from tutelage_services.batching.queries import IdQuery, Query
 from tutelage_services.engines.base import Description
 from tutelage_services.http.bodies import Intake, unless_hung_up
 from tutelage_services.http.inference_messages import (
@@ -131,7 +131,7 @@ def _split(request: Request, body: bytes) -> tuple[bytes, memoryview]:
     return body[: int(length)], memoryview(body)[int(length) :]
 
 
-def _query(asked: InferRequest, binary: memoryview, service: Service) -> TextQuery | IdQuery:
+def _query(asked: InferRequest, binary: memoryview, service: Service) -> Query:
     fields: dict[str, Any] = {}
     for tensor in asked.inputs:
         field = _TEXT_INPUTS.get(tensor.name, tensor.name)
@@ -153,7 +153,7 @@ def _query(asked: InferRequest, binary: memoryview, service: Service) -> TextQue
     return query if mask is None else _unpad(query, mask)
 
 
-def _unpad(query: TextQuery | IdQuery, mask: list[list[Any]]) -> IdQuery:
+def _unpad(query: Query, mask: list[list[Any]]) -> IdQuery:
     if not isinstance(query, IdQuery) or list(map(len, mask)) != query.sizes():
         raise UsageError("attention_mask goes with input_ids of the same shape.")
     if not all(1 in row and row.count(0) + row.count(1) == len(row) for row in mask):

@@ -18,14 +18,14 @@ from tutelage_proto.messages import (
     SeenRows,
     Vocabulary,
 )
-from tutelage_services.batching.queries import IdQuery, TextQuery
+from tutelage_services.batching.queries import IdQuery, Query, TextQuery
 from tutelage_services.http.bodies import Intake, reply, request_type, unless_hung_up
 from tutelage_services.service import Service
 
 _DIGEST_BYTES = 8
 
 
-def to_query(asked: LogitsRequest) -> TextQuery | IdQuery:
+def to_query(asked: LogitsRequest) -> Query:
     if asked.input_ids is not None:
         return IdQuery(asked.input_ids, asked.token_type_ids, asked.features)
     return TextQuery(asked.texts or [], asked.text_pairs, asked.max_length, asked.features)
@@ -83,7 +83,7 @@ def model_routes(service: Service, intake: Intake) -> APIRouter:
     @router.get("/v1/vocabulary", response_model=Vocabulary)
     async def vocabulary(request: Request) -> Response:
         """The model's whole words."""
-        return reply(request, {"words": await asyncio.to_thread(service.batcher.engine.vocabulary)})
+        return reply(request, {"words": await asyncio.to_thread(service.batcher.teacher.vocabulary)})
 
     @router.get("/v1/seen-rows", response_model=SeenRows)
     async def seen_rows(request: Request) -> Response:

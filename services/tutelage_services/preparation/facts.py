@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tutelage_core.errors import ModelError
+from tutelage_core.labels import label_key
 from tutelage_core.storage import check_format
 from tutelage_core.tasks import Task, TaskKind
 from tutelage_services.engines.tokenizing import TokenRules
@@ -95,7 +96,7 @@ def read_facts(
         is_onnx=source.is_onnx,
         labels=labels,
         kind=_KINDS.get(config.get("problem_type"), "regression" if outputs == 1 else "single_label"),
-        pairs=bool(ours.get("pairs", "entailment" in map(str.lower, labels))),
+        pairs=bool(ours.get("pairs", "entailment" in map(label_key, labels))),
         feature_width=feature_width,
         default_length=min(ours.get("max_length") or tokens.longest, tokens.longest),
         unk_token=tokenizer.unk_token,

@@ -115,9 +115,7 @@ def _probe_rows(source: Source, tokenizer: Any, encoder: RowEncoder, rules: Toke
     for texts, pairs, most in probe.CALLS:
         length = min(most, rules.longest)
         rows += encoder.encode(texts, pairs, length)
-        theirs += tokenizer(list(texts), pairs and list(pairs), truncation=True, max_length=length)[
-            "input_ids"
-        ]
+        theirs += tokenizer(list(texts), pairs and list(pairs), truncation=True, max_length=length).input_ids
     if any(ids and ids != row.ids for ids, row in zip(theirs, rows, strict=True)):
         raise ModelError(
             f"The tokenizer of {source.name} gives other tokens outside transformers, so it cannot be served."

@@ -67,12 +67,12 @@ class PreparedModel:
         with suppress(OSError):  # marks it as used for `cache prune`; a read-only cache still serves
             os.utime(self.folder)
 
-    def row_encoder(self, max_length: int) -> RowEncoder:
+    def row_encoder(self, max_tokens: int) -> RowEncoder:
         try:
             tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
         except Exception as error:  # the only kind that tokenizers raises
             raise _damaged(self.folder, error) from error
-        return RowEncoder(tokenizer, self.facts.tokens, max_length)
+        return RowEncoder(tokenizer, self.facts.tokens, max_tokens)
 
     def seen_rows(self) -> bytes | None:
         path = self.folder / SEEN_ROWS

@@ -14,10 +14,11 @@ from tutelage_core.errors import TeacherChangedError
 from tutelage_core.labeled import Identity, Part
 from tutelage_services.batching.batcher import Batcher
 from tutelage_services.batching.queries import TextQuery
-from tutelage_services.engines.base import Description, Engine, EngineOptions
-from tutelage_services.engines.loading import load_engine
+from tutelage_services.engines.base import Description, EngineOptions
 from tutelage_services.metrics import Metrics
 from tutelage_services.settings import Capacity
+from tutelage_services.teachers.base import Teacher
+from tutelage_services.teachers.loading import load_teacher
 
 Batch = dict[str, Any]
 
@@ -27,10 +28,10 @@ class Model:
     name: str
     options: EngineOptions
 
-    def load(self) -> Engine:
+    def load(self) -> Teacher[Any]:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         with explain_missing_extra("cpu"):
-            return load_engine(self.name, self.options)
+            return load_teacher(self.name, self.options)
 
 
 def describe(model: Model) -> Description:
@@ -43,7 +44,7 @@ def read_parts(_: Batch, corpus: Corpus, wanted: Set[int]) -> Iterator[Batch]:
 
 
 class Actor:
-    """The server's engine and batcher, with no HTTP around them."""
+    """The server's teacher and batcher, with no HTTP around them."""
 
     def __init__(self, model: Model, teacher: Identity) -> None:
         self._model, self._teacher = model, teacher
@@ -63,11 +64,11 @@ class Actor:
         )
         return part.encode(self._teacher, answers.logits, answers.token_counts, answers.truncated)
 
-    def _load(self) -> Engine:
-        engine = self._model.load()
-        if engine.description.fingerprint != self._teacher.fingerprint:
+    def _load(self) -> Teacher[Any]:
+        teacher = self._model.load()
+        if teacher.description.fingerprint != self._teacher.fingerprint:
             raise TeacherChangedError(
                 f"On one node {self._model.name} is another teacher than on the first. "
                 "Give every node the same files, then run the same command again."
             )
-        return engine
+        return teacher

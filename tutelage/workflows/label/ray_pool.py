@@ -73,7 +73,7 @@ class RayLabeller:
         probe = ray.remote(num_cpus=pool.cpus, num_gpus=pool.gpus, max_calls=1)(describe)
         with _our_errors():
             found = ray.get(probe.remote(model))
-        longest = found.max_length
+        longest = found.max_tokens
         self.teacher = Identity(found.task, found.fingerprint, min(options.max_length or longest, longest))
         # Nodes may differ in what `auto` or a branch name means to them.
         pinned = replace(engine, precision=cast(Precision, found.precision), revision=found.revision)

@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from tests.tiny_models import MAX_LENGTH, build_classifier, reviews
-from tutelage_core.errors import EngineError, ModelError, UsageError
+from tutelage_core.errors import EngineError, ModelError
 from tutelage_services.engines.base import Encoded, EngineOptions, Outputs
-from tutelage_services.engines.loading import load_engine
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.runners import side_by_side, splitting
 from tutelage_services.engines.torch_runner import TorchRunner, bucket
@@ -25,6 +24,7 @@ from tutelage_services.preparation.encoder_graph import encoder_graph
 from tutelage_services.preparation.families import read_encoder
 from tutelage_services.preparation.original import load_original
 from tutelage_services.preparation.sources import in_folder
+from tutelage_services.teachers.loading import load_teacher
 
 TEXTS = [
     "",
@@ -36,7 +36,7 @@ TEXTS = [
 
 
 def load(folder, **options):
-    return load_engine(str(folder), EngineOptions(**{"device": "cpu", "threads": 1} | options))
+    return load_teacher(str(folder), EngineOptions(**{"device": "cpu", "threads": 1} | options)).engine
 
 
 def logits_of(engine, texts=TEXTS, pairs=None):
@@ -85,7 +85,7 @@ def test_the_tuned_graph_gives_the_logits_of_transformers(family, tmp_path, monk
     monkeypatch.delattr(whole_graph, "export")
     folder = build_classifier(tmp_path, family, labels=("a", "b", "c"))
     engine = load(folder, precision="fp32")
-    assert engine.description.max_length == MAX_LENGTH  # RoBERTa has two more positions; no tokenizer says
+    assert engine.description.max_tokens == MAX_LENGTH  # RoBERTa has two more positions; no tokenizer says
     np.testing.assert_allclose(logits_of(engine), transformers_logits(folder), atol=1e-4)
     pairs = TEXTS[4:8], TEXTS[1:5]
     np.testing.assert_allclose(logits_of(engine, *pairs), transformers_logits(folder, *pairs), atol=1e-4)
@@ -100,7 +100,6 @@ def test_features_are_what_the_last_layer_reads(teacher_dir, backend):
     np.testing.assert_allclose(head(torch.from_numpy(features)).detach(), logits, atol=1e-5)
     np.testing.assert_allclose(logits, transformers_logits(teacher_dir), atol=1e-4)
     assert engine.run(engine.encode(TEXTS)).features is None
-    assert engine.run([]).logits.shape == (0, 2)
 
 
 @pytest.fixture(scope="module")
@@ -237,8 +236,7 @@ def test_a_model_that_does_not_export_runs_in_torch(tmp_path, monkeypatch, caplo
     assert engine.description.backend == "torch"
     assert "does not export to ONNX (an operator has no translation)" in caplog.text
     np.testing.assert_allclose(logits_of(engine), transformers_logits(folder), atol=1e-4)
-    with pytest.raises(UsageError, match="no pooled features"):
-        engine.run(engine.encode(TEXTS), features=True)
+    assert engine.description.feature_width is None
 
 
 class CrampedSession:
@@ -262,13 +260,6 @@ def test_a_batch_that_runs_out_of_memory_is_split(roberta):
         np.testing.assert_allclose(got, expected, atol=1e-5)
     with pytest.raises(EngineError, match="Out of memory on one row"):
         splitting(OnnxRunner(CrampedSession(session, fits=0), 1, 1))(roberta.rows)
-
-
-def test_values_that_are_not_finite_are_never_returned(teacher_dir):
-    engine = load(teacher_dir)
-    engine._runner = lambda rows: Outputs(np.array([[np.nan, 0]], np.float32))
-    with pytest.raises(EngineError, match=r"not finite.*--precision fp32"):
-        engine.run([Encoded([2, 3], None, False)])
 
 
 def test_the_real_teacher_runs_in_int8():

@@ -10,10 +10,11 @@ import pytest
 
 from tests.tiny_models import reviews
 from tutelage_core.errors import ModelError
-from tutelage_services.engines import teacher, variants
+from tutelage_services.engines import variants
 from tutelage_services.engines.base import EngineOptions
 from tutelage_services.engines.devices import cuda_problem, gpu_memory
-from tutelage_services.engines.loading import load_engine
+from tutelage_services.preparation import transformer
+from tutelage_services.teachers.loading import load_teacher
 
 GPU_WHEEL = Path(sys.prefix) / "onnxruntime-gpu"
 no_gpu = pytest.mark.skipif(gpu_memory() is not None, reason="this machine has a GPU")
@@ -34,11 +35,12 @@ def test_the_gpu_wheel_does_not_fall_back_where_there_is_no_gpu(teacher_dir):
     assert "no NVIDIA driver reports a GPU" in refused.stderr
     assert "Traceback" not in refused.stderr
 
-    load_engine(str(teacher_dir), EngineOptions(device="cpu"))
+    load_teacher(str(teacher_dir), EngineOptions(device="cpu"))
     program = (
-        "import sys, onnxruntime; from tutelage_services.engines.loading import EngineOptions, load_engine\n"
+        "import sys, onnxruntime\n"
+        "from tutelage_services.teachers.loading import EngineOptions, load_teacher\n"
         "assert 'CUDAExecutionProvider' in onnxruntime.get_available_providers()\n"
-        "print(load_engine(sys.argv[1], EngineOptions()).description.device)"
+        "print(load_teacher(sys.argv[1], EngineOptions()).description.device)"
     )
     assert python("-c", program, teacher_dir).stdout == "cpu\n"
 
@@ -54,7 +56,7 @@ def test_the_gpu_wheel_does_not_fall_back_where_there_is_no_gpu(teacher_dir):
 )
 def test_cuda_is_refused_before_any_download(options, cause):
     with pytest.raises(ModelError, match=cause):
-        load_engine("owner/never-looked-for", options)
+        load_teacher("owner/never-looked-for", options)
 
 
 @no_gpu
@@ -83,16 +85,16 @@ def test_a_combination_that_does_not_exist_is_refused(combination):
 
 @pytest.mark.parametrize(("gibibytes", "tokens"), [(4, 4096), (16, 8192), (80, 32768)])
 def test_the_token_budget_follows_the_gpu(monkeypatch, gibibytes, tokens):
-    monkeypatch.setattr(teacher, "gpu_memory", lambda: gibibytes << 30)
-    assert teacher.token_budget("cuda", threads=2) == tokens
+    monkeypatch.setattr(transformer, "gpu_memory", lambda: gibibytes << 30)
+    assert transformer.token_budget("cuda", threads=2) == tokens
 
 
 @pytest.mark.parametrize("variant", [each for each in variants.VARIANTS if each.device == "cuda"], ids=str)
 def test_a_gpu_gives_the_logits_of_the_cpu(teacher_dir, variant):
     if problem := cuda_problem(variant.backend):
         pytest.skip(problem)
-    on_gpu = load_engine(str(teacher_dir), EngineOptions(**variant._asdict()))
-    on_cpu = load_engine(str(teacher_dir), EngineOptions(device="cpu", precision="fp32"))
+    on_gpu = load_teacher(str(teacher_dir), EngineOptions(**variant._asdict())).engine
+    on_cpu = load_teacher(str(teacher_dir), EngineOptions(device="cpu", precision="fp32")).engine
     assert on_gpu.description.device == "cuda"
     for count, seed in [(1, 0), (50, 1), (50, 2), (700, 3)]:  # a recorded shape is replayed with other rows
         rows = on_cpu.encode([text for text, _ in reviews(count, seed)])

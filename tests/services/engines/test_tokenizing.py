@@ -35,7 +35,7 @@ def bert():
 @given(text=texts, length=st.integers(3, 32))
 def test_a_text_is_cut_as_transformers_cuts_it(both, text, length):
     tokenizer, encoder = both
-    [row] = encoder.encode([text], max_length=length)
+    [row] = encoder.encode([text], max_tokens=length)
     assert row.ids == tokenizer(text, truncation=True, max_length=length)["input_ids"]
     assert row.truncated == (len(tokenizer(text)["input_ids"]) > length)
 
@@ -44,7 +44,7 @@ def test_a_text_is_cut_as_transformers_cuts_it(both, text, length):
 def test_a_pair_is_cut_as_transformers_cuts_it(both, first, second, length):
     tokenizer, encoder = both
     pair = [" good" * first], [" film" * second]
-    [row] = encoder.encode(*pair, max_length=length)
+    [row] = encoder.encode(*pair, max_tokens=length)
     expected = tokenizer(*pair, truncation=True, max_length=length)
     assert [row.ids] == expected["input_ids"]
     assert [row.type_ids] == expected.get("token_type_ids", [None])
@@ -66,7 +66,7 @@ def test_words_behind_many_blanks_are_still_read(bert):
 
 def test_threads_may_ask_for_different_lengths_at_once(bert):
     def lengths(limit):
-        return {len(row.ids) for row in bert.encode(["good " * 50] * 200, max_length=limit)}
+        return {len(row.ids) for row in bert.encode(["good " * 50] * 200, max_tokens=limit)}
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lengths, [*range(3, 33), 1000])) == [{limit} for limit in [*range(3, 33), 32]]
@@ -74,9 +74,9 @@ def test_threads_may_ask_for_different_lengths_at_once(bert):
 
 def test_a_length_with_no_room_for_text_is_refused(bert):
     with pytest.raises(UsageError, match="at least 3"):
-        bert.encode(["good"], max_length=2)
+        bert.encode(["good"], max_tokens=2)
     with pytest.raises(UsageError, match="at least 5"):
-        bert.encode(["good"], ["film"], max_length=4)
+        bert.encode(["good"], ["film"], max_tokens=4)
 
 
 def test_half_a_surrogate_pair_is_the_callers_error(bert):

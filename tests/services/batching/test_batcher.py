@@ -11,17 +11,18 @@ from hypothesis import strategies as st
 
 from tests.fake_engine import FakeEngine, expected, word_ids
 from tutelage_core.errors import EngineError, OverloadedError, UnavailableError, UsageError
+from tutelage_core.tasks import Task
 from tutelage_services.batching.batcher import Batcher
-from tutelage_services.batching.cache import RowCache
 from tutelage_services.batching.queries import IdQuery, TextQuery
 from tutelage_services.metrics import Metrics
 from tutelage_services.settings import Capacity
+from tutelage_services.teachers.classifier import ClassifierTeacher
 
 
 class Bench:
     def __init__(self, engine, capacity):
         self.engine, self.metrics = engine, Metrics()
-        self.batcher = Batcher(engine, capacity, self.metrics)
+        self.batcher = Batcher(ClassifierTeacher(engine), capacity, self.metrics)
 
     def ask(self, caller, texts, **options):
         return asyncio.create_task(self.batcher.submit(caller, TextQuery(texts, **options)))
@@ -165,7 +166,7 @@ async def test_no_cache_rows_means_that_every_row_is_computed():
 async def test_the_cache_tells_apart_pairs_lengths_and_features():
     async with running() as bench:
         plain = await bench.ask("a", ["a b c"])
-        cut = await bench.ask("a", ["a b c"], max_length=2)
+        cut = await bench.ask("a", ["a b c"], max_tokens=2)
         rich = await bench.ask("a", ["a b c"], features=True)
         assert (plain.truncated[0], cut.truncated[0], cut.token_counts[0]) == (False, True, 2)
         assert plain.features is None and rich.features[0, 0] == 3
@@ -173,13 +174,21 @@ async def test_the_cache_tells_apart_pairs_lengths_and_features():
         np.testing.assert_array_equal(pairs.logits, expected(["a b | c", "a | b c"]))
 
 
-def test_the_cache_forgets_the_least_recently_used_and_counts_wide_answers_as_several():
-    cache, answer = RowCache(3), (b"12345678", 1, False)
-    for key in (b"a", b"b", b"c"):
-        cache.put(key, answer)
-    cache.get(b"a")
-    cache.put(b"wide", (bytes(300), 1, False))
-    assert [key for key in (b"a", b"b", b"c", b"wide") if cache.get(key)] == [b"a", b"wide"]
+async def test_the_cache_forgets_the_least_recently_used():
+    async with running(cache_rows=3) as bench:
+        for text in "abcadab":
+            await bench.ask("a", [text])
+        assert bench.engine.batches == [[word_ids(text)] for text in "abcdb"]
+
+
+@pytest.mark.parametrize(("cache_rows", "computed"), [(1, 3), (3, 3), (4, 2)])
+async def test_a_wide_answer_counts_as_several_rows_of_the_cache(cache_rows, computed):
+    engine = FakeEngine(Task("single_label", tuple(map(str, range(70)))))
+    bench = Bench(engine, Capacity(cache_rows=cache_rows))
+    for text in "aba":
+        await bench.ask("a", [text])
+    await bench.batcher.close()
+    assert len(engine.batches) == computed
 
 
 async def test_a_cancelled_callers_rows_are_dropped_unless_another_waits_on_them():

@@ -14,14 +14,13 @@ from safetensors.numpy import load_file, save_file
 
 from tests.tiny_models import MAX_LENGTH, build_classifier, build_encoder
 from tutelage_core.errors import FormatError, ModelError, StorageError
-from tutelage_services.engines import teacher
 from tutelage_services.engines.base import EngineOptions
-from tutelage_services.engines.loading import load_engine
-from tutelage_services.preparation import building, int8, original
+from tutelage_services.preparation import building, int8, original, transformer
+from tutelage_services.teachers.loading import load_teacher
 
 
 def load(model, **options):
-    return load_engine(str(model), EngineOptions(**{"device": "cpu", "threads": 1} | options))
+    return load_teacher(str(model), EngineOptions(**{"device": "cpu", "threads": 1} | options)).engine
 
 
 def describe(model, **options):
@@ -65,8 +64,8 @@ def hub(tmp_path, monkeypatch):
 
 def test_a_second_start_imports_no_torch(folder):
     program = (
-        "import sys; from tutelage_services.engines.loading import EngineOptions, load_engine\n"
-        "engine = load_engine(sys.argv[1], EngineOptions(device='cpu'))\n"
+        "import sys; from tutelage_services.teachers.loading import EngineOptions, load_teacher\n"
+        "engine = load_teacher(sys.argv[1], EngineOptions(device='cpu'))\n"
         "print(engine.description.fingerprint, *{'torch', 'transformers', 'onnx'} & set(sys.modules))"
     )
     fingerprint = describe(folder).fingerprint
@@ -153,9 +152,9 @@ def test_auto_passes_over_a_precision_that_fails_and_keeps_its_choice(folder, mo
 
 def test_threads_and_batches_follow_the_cores_that_may_be_used(folder, monkeypatch):
     load(folder)
-    opened, real = [], teacher.PreparedModel
-    monkeypatch.setattr(teacher, "usable_cores", lambda: 3)
-    monkeypatch.setattr(teacher, "PreparedModel", lambda *given: opened.append(given[-1]) or real(*given))
+    opened, real = [], transformer.PreparedModel
+    monkeypatch.setattr(transformer, "usable_cores", lambda: 3)
+    monkeypatch.setattr(transformer, "PreparedModel", lambda *given: opened.append(given[-1]) or real(*given))
     assert describe(folder, threads=None).token_budget == 3 * describe(folder, threads=1).token_budget
     assert opened == [3, 1]
 
@@ -186,8 +185,8 @@ def test_what_finetune_recorded_is_read(folder):
     edit(folder / "config.json", tutelage={"format_version": 1, "pairs": True, "max_length": 20})
     (folder / "seen_rows.bin").write_bytes(b"12345678")
     found = describe(folder)
-    assert (found.task.pairs, found.max_length, found.seen_rows) == (True, 20, b"12345678")
-    assert describe(folder, max_length=1000).max_length == MAX_LENGTH
+    assert (found.task.pairs, found.max_tokens, found.seen_rows) == (True, 20, b"12345678")
+    assert describe(folder, max_length=1000).max_tokens == MAX_LENGTH
     edit(folder / "config.json", tutelage={"format_version": 2})
     with pytest.raises(FormatError, match="format version 2"):
         load(folder)

@@ -4,9 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 
-import numpy as np
-
-from tutelage_core.errors import EngineError, ModelError, UsageError
+from tutelage_core.errors import ModelError
 from tutelage_core.runtime import usable_cores
 from tutelage_services.engines.base import Description, Encoded, EngineOptions, Outputs
 from tutelage_services.engines.devices import gpu_memory
@@ -24,7 +22,7 @@ _GROUPINGS = {
 }
 
 
-class TeacherEngine:
+class TransformerEngine:
     def __init__(self, model: str, options: EngineOptions) -> None:
         variants = candidates(options)
         threads = options.threads or usable_cores()
@@ -32,24 +30,25 @@ class TeacherEngine:
         self._prepared = prepared = PreparedModel(model, options.revision, threads)
         facts = prepared.facts
         task = facts.task(options.task)
-        max_length = facts.default_length if options.max_length is None else options.max_length
-        if max_length > facts.tokens.longest:
-            max_length = facts.tokens.longest
-            log.warning("%s takes at most %d tokens, so texts are cut there.", model, max_length)
-        self._encoder = prepared.row_encoder(max_length)
+        max_tokens = facts.default_length if options.max_length is None else options.max_length
+        if max_tokens > facts.tokens.longest:
+            max_tokens = facts.tokens.longest
+            log.warning("%s takes at most %d tokens, so texts are cut there.", model, max_tokens)
+        self._encoder = prepared.row_encoder(max_tokens)
+        self.encode, self.encode_ids = self._encoder.encode, self._encoder.encode_ids
         variant, verdict = _first_to_pass(prepared, variants)
         self._runner = splitting(prepared.runner(variant, verdict.grouping))
         self.description = Description(
             task=task,
             fingerprint=hashlib.sha256(
-                f"{facts.digest} {max_length} {variant.precision}".encode()
+                f"{facts.digest} {max_tokens} {variant.precision}".encode()
             ).hexdigest()[:32],
             device=variant.device,
             backend=variant.backend,
             precision=variant.precision,
             revision=prepared.revision,
             unk_token=facts.unk_token,
-            max_length=max_length,
+            max_tokens=max_tokens,
             token_budget=options.token_budget or token_budget(variant.device, threads),
             feature_width=facts.feature_width,
             size_bytes=facts.size_bytes,
@@ -57,31 +56,9 @@ class TeacherEngine:
         )
         self._warm_up()
 
-    def encode(
-        self, texts: Sequence[str], pairs: Sequence[str] | None = None, max_length: int | None = None
-    ) -> list[Encoded]:
-        return self._encoder.encode(texts, pairs, max_length)
-
-    def encode_ids(
-        self, input_ids: Sequence[Sequence[int]], token_type_ids: Sequence[Sequence[int]] | None = None
-    ) -> list[Encoded]:
-        return self._encoder.encode_ids(input_ids, token_type_ids)
-
     def run(self, rows: Sequence[Encoded], features: bool = False) -> Outputs:
-        width = self.description.feature_width
-        if features and width is None:
-            raise UsageError("This model gives no pooled features; ask for logits only.")
-        if rows:
-            logits, vectors = self._runner(rows)
-        else:
-            logits, vectors = np.zeros(0, np.float32), np.zeros((0, width or 0), np.float32)
-        outputs = Outputs(
-            logits.reshape(len(rows), len(self.description.task.labels)), vectors if features else None
-        )
-        if not all(np.isfinite(values).all() for values in outputs if values is not None):
-            advice = "" if self.description.precision == "fp32" else " Serve it with --precision fp32."
-            raise EngineError(f"The model gave values that are not finite.{advice}")
-        return outputs
+        logits, vectors = self._runner(rows)
+        return Outputs(logits.reshape(len(rows), -1), vectors if features else None)
 
     def vocabulary(self) -> list[str]:
         return self._encoder.vocabulary
@@ -90,7 +67,7 @@ class TeacherEngine:
         """A GPU loads kernels and claims memory on first use, which should not fall on a caller."""
         self.run(self.encode(["a"]))
         if self.description.device == "cuda":
-            for words in (self.description.max_length, 128, 32, 8):
+            for words in (self.description.max_tokens, 128, 32, 8):
                 [row] = self.encode(["a " * words])
                 self.run([row] * max(self.description.token_budget // len(row.ids), 1))
 

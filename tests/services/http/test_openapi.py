@@ -11,7 +11,7 @@ from schemathesis.specs.openapi import checks
 from tests.fake_engine import FakeEngine
 from tests.servers import serve_engine
 
-DOCUMENT = json.loads((Path(__file__).parents[2] / "proto" / "openapi.json").read_text())
+DOCUMENT = json.loads((Path(__file__).parents[3] / "proto" / "openapi.json").read_text())
 OPERATIONS = [(path, method) for path, methods in DOCUMENT["paths"].items() for method in methods]
 CHECKS = [
     not_a_server_error,

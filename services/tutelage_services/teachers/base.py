@@ -1,0 +1,49 @@
+"""What the batcher and the HTTP app expect of a teacher. They never put a question to it twice."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from tutelage_core.errors import TutelageError, UsageError
+from tutelage_services.engines.base import Description
+
+# One row as its teacher has read it, such as token ids or a prompt. Nobody else looks inside.
+Question = TypeVar("Question")
+Strings = Sequence[str]
+IdRows = Sequence[Sequence[int]]
+
+
+class Answer(NamedTuple):
+    values: bytes  # float32 logits, followed by any features
+    tokens: int  # what the row cost
+    truncated: bool
+
+
+class Teacher(ABC, Generic[Question]):
+    description: Description
+    concurrency = 1  # how many threads may be in `answer` at once
+
+    @abstractmethod
+    def read(self, texts: Strings, pairs: Strings | None, max_tokens: int | None) -> list[Question]:
+        """One question a row, at no cost and in any thread. A `UsageError` fails the request."""
+
+    def read_ids(self, ids: IdRows, type_ids: IdRows | None) -> list[Question]:
+        raise UsageError("This teacher takes no token ids. Send texts.")
+
+    @abstractmethod
+    def size(self, question: Question) -> int:
+        """The tokens that it takes of a batch's `token_budget`."""
+
+    @abstractmethod
+    def answer(self, questions: list[Question], features: bool) -> list[Answer | TutelageError]:
+        """Never raises: a row that fails has its error in its place, and its batch mates their answers."""
+
+    def fault(self, hung_seconds: float) -> str | None:
+        """Why a restart would help, if it would."""
+        return None
+
+    def idle(self) -> None:
+        """Called in place of `answer` after each second without a question."""
+
+    def vocabulary(self) -> list[str]:
+        return []
