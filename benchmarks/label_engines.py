@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow.parquet as pq
 
-from tutelage_core.labeled import LabeledSet
+from tutelage_core.data.labeled import LabeledSet
 from tutelage_core.tables import read_texts
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -19,9 +19,9 @@ import numpy as np
 
 from tutelage import AsyncTeacherClient
 from tutelage_core.tables import TableOptions, read_texts
-from tutelage_services.engines.base import EngineOptions, Outputs
+from tutelage_services.engines.base import Outputs
 from tutelage_services.listener import listen
-from tutelage_services.settings import Capacity, ServerOptions
+from tutelage_services.settings import Capacity, EngineOptions, ServerOptions
 from tutelage_services.teachers.classifier import ClassifierTeacher
 from tutelage_services.teachers.loading import load_teacher
 

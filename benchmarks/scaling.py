@@ -22,7 +22,7 @@ from tutelage_core.tables import read_records, read_texts
 
 TUTELAGE = [sys.executable, "-m", "tutelage"]
 READ = "import sys; from tutelage_core.tables import read_texts; sum(1 for _ in read_texts(sys.argv[1]))"
-LOAD = "import sys; from tutelage_core.gold import load_gold; load_gold(sys.argv[1], None)"
+LOAD = "import sys; from tutelage_core.data.gold import load_gold; load_gold(sys.argv[1], None)"
 
 
 def cost(command):

@@ -24,7 +24,7 @@ import psutil
 from tests.servers import metric, run_server
 from tests.tiny_models import build_classifier, reviews
 from tutelage import AsyncTeacherClient, TutelageError
-from tutelage_services.engines.base import EngineOptions
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 
 # Small against the pool of texts, so that eviction and 429 go on throughout.

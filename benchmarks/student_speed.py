@@ -14,9 +14,9 @@ from statistics import median
 from student_peers import train_fasttext
 
 from tutelage import Student
-from tutelage_core.gold import load_gold
+from tutelage_core.data.gold import load_gold
 from tutelage_core.tables import TableOptions, read_texts
-from tutelage_services.engines.base import EngineOptions
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -17,14 +17,13 @@ import numpy as np
 from student_peers import PEERS, best_on_dev
 
 from tutelage import distill
-from tutelage.workflows.teacher import TeacherOptions, open_teacher
-from tutelage_core.gold import load_gold
+from tutelage.workflows.options import TeacherOptions
+from tutelage.workflows.teacher import open_teacher
+from tutelage_core.data.gold import Gold, load_gold
 from tutelage_core.metrics import METRICS, calibrate, metric
-from tutelage_trainer import teaching
-from tutelage_trainer.inputs import as_gold
-from tutelage_trainer.label_store import LabelStore, store_path
-from tutelage_trainer.labeller import Labeller
-from tutelage_trainer.lessons import gold_rows
+from tutelage_trainer.distill import run as distill_run
+from tutelage_trainer.labels.labeller import Labeller
+from tutelage_trainer.labels.store import LabelStore, store_path
 
 SETS = ["sst2", "sst2-small", "chnsenticorp", "banking77", "trec", "goemotions", "sick"]
 PARTS = ["teacher", "distilled", "gold", "peers", "taught-peers"]
@@ -51,7 +50,7 @@ class OnePlan:
     """Every run here has the same transfer set, so it is planned once. The peers train on it too."""
 
     def __init__(self):
-        self.plan, self._make = None, teaching.plan_transfer
+        self.plan, self._make = None, distill_run.plan_transfer
 
     def __call__(self, *arguments):
         self.plan = self.plan or self._make(*arguments)
@@ -72,7 +71,7 @@ def main():
     options = parser.parse_args()
     files, test_file = find_data(options.data, options.set)
 
-    with open_teacher(TeacherOptions((options.teacher,))) as teacher:
+    with open_teacher(TeacherOptions(teacher=options.teacher)) as teacher:
         info = teacher.info()
         with closing(LabelStore(store_path(info.fingerprint, info.limits.max_length))) as store:
             compare(options, files, test_file, teacher, Labeller(teacher, store))
@@ -116,9 +115,9 @@ def compare(options, files, test_file, teacher, labeller):
 
     print(f"{options.set}: test {name} of {len(test):,} rows, of which {(~unseen).sum()} stand in train too")
     if "teacher" in options.parts:
-        on_dev, on_test = (labeller.label(gold_rows(rows)).logits for rows in (data.dev, test))
+        on_dev, on_test = (labeller.label(rows.rows()).logits for rows in (data.dev, test))
         show("teacher", [(calibrate(task, on_dev, data.dev.targets), on_test)])
-    with patch.object(teaching, "plan_transfer", OnePlan()) as planner:
+    with patch.object(distill_run, "plan_transfer", OnePlan()) as planner:
         for student in options.students:
             if "distilled" in options.parts:
                 students("distilled", student, options.seeds, teacher=teacher, budget=options.budget, **files)
@@ -130,7 +129,7 @@ def compare(options, files, test_file, teacher, labeller):
         if "taught-peers" in options.parts and planner.plan:
             rows = planner.plan.rows
             answers = task.decide(labeller.label(rows).logits)
-            taught = as_gold(rows + gold_rows(data.train), np.concatenate([answers, data.train.targets]))
+            taught = Gold.of(rows + data.train.rows(), np.concatenate([answers, data.train.targets]))
             show(f"{peer}, taught", [best_on_dev(peer, task, taught, data.dev, test)])
 
 

@@ -3,6 +3,6 @@
 from tutelage.extras import explain_missing_extra
 
 with explain_missing_extra("cpu"):
-    from tutelage_trainer.losses import dkd, fsp, kl, l2, soft_label
+    from tutelage_trainer.nn.losses import dkd, fsp, kl, l2, soft_label
 
 __all__ = ["dkd", "fsp", "kl", "l2", "soft_label"]

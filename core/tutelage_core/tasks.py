@@ -1,13 +1,14 @@
 """What a model's logits mean, and how they become scores and predictions."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tutelage_core.options import TaskKind as TaskKind
+
 Floats = NDArray[np.float32]
-TaskKind = Literal["single_label", "multi_label", "regression"]
 
 # Gold answers by task: class indexes [rows], 0 or 1 [rows, labels], or values [rows].
 Targets = NDArray[Any]
@@ -53,10 +54,15 @@ class Task:
         return list(targets.tolist())
 
     def confidence(self, logits: Floats) -> Floats:
-        """How sure each row is: its top score, or that of its least sure label when multi-label."""
+        """How sure each row is: its top score, or that of its least sure label when multi-label.
+
+        A label's odds are taken against those of its threshold, so a score on the threshold gives 0.5.
+        """
         scores = self.scores(logits)
         if self.kind == "multi_label":
-            return np.asarray(np.maximum(scores, 1 - scores).min(axis=1))
+            cuts = np.asarray(self.thresholds or 0.5, np.float32)
+            above, below = scores * (1 - cuts), (1 - scores) * cuts
+            return np.asarray((np.maximum(above, below) / (above + below)).min(axis=1))
         return np.asarray(scores.max(axis=1))
 
     def predictions(self, logits: Floats, top_k: int | None = None) -> list[dict[str, Any]]:

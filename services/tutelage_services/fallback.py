@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tutelage_core.data.labels import label_key
 from tutelage_core.errors import (
     TeacherChangedError,
     TutelageError,
@@ -16,7 +17,6 @@ from tutelage_core.errors import (
     UnavailableError,
     UsageError,
 )
-from tutelage_core.labels import label_key
 from tutelage_core.tasks import Floats, Task
 from tutelage_proto.client import AsyncTeacherClient
 from tutelage_services.batching.queries import TextQuery

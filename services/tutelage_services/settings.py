@@ -1,36 +1,75 @@
-"""How a server listens and what it accepts. Light enough for the command line to import."""
+"""How a model runs, how its server listens and what it accepts. Light enough for `--help` to import."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+from tutelage_core.options import Device, TaskOption, option
+
+Backend = Literal["auto", "onnx", "torch"]
+Precision = Literal["auto", "fp32", "fp16", "bf16", "int8"]
+
+
+@dataclass(frozen=True)
+class EngineOptions(TaskOption):
+    device: Device = option("auto", "cuda fails if it cannot load.")
+    backend: Backend = option("auto", "What runs the model.")
+    precision: Precision = option("auto", "auto takes the fastest that passes the parity check.")
+    max_length: int | None = option(None, "Cut rows to this many tokens.", ge=1)
+    revision: str | None = option(None, "A branch, tag or commit on the Hub.")
+    threads: int | None = option(None, "The engine's threads. Default: one a core.", ge=1)
+    token_budget: int | None = option(None, "Padded tokens in one batch.", ge=1)
 
 
 @dataclass(frozen=True)
 class Capacity:
-    max_rows: int = 4096
-    max_body_bytes: int = 16 * 2**20
-    queue_rows: int = 8192
-    cache_rows: int = 200_000
-    hung_seconds: float = 120
+    max_rows: int = option(4096, "Rows in one request.", ge=1)
+    max_body_bytes: int = option(16 * 2**20, "Bytes in one request.", ge=1024)
+    queue_rows: int = option(8192, "Rows accepted before 429.", ge=1)
+    cache_rows: int = option(200_000, "Answers to remember. 0 also computes equal rows apart.", ge=0)
+    hung_seconds: float = option(120, "Liveness fails while one batch has taken longer than this.", ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaFileOption:
+    ca_file: Path | None = option(None, "PEM certificate of the authority behind the teacher's TLS.")
 
 
 @dataclass(frozen=True)
-class FallbackOptions:
-    urls: tuple[str, ...]
-    threshold: float | None = None
-    api_key: str | None = field(default=None, repr=False)
-    ca_file: Path | None = None
-    timeout: float = 10
+class FallbackOptions(CaFileOption):
+    urls: tuple[str, ...] = option(
+        (), "A teacher for the rows that the student is unsure of.", "URL", name="fallback", typed=list[str]
+    )
+    threshold: float | None = option(
+        None,
+        "Pass on rows under this confidence. Default: as distill suggested.",
+        name="fallback_threshold",
+        ge=0,
+        le=1,
+    )
+    api_key: str | None = option(
+        None,
+        "The teacher's key, if it is another.",
+        "KEY",
+        name="fallback_api_key",
+        envvar="TUTELAGE_FALLBACK_API_KEY",
+    )
+    timeout: float = option(
+        10, "How long the teacher may stay silent.", "SECONDS", name="fallback_timeout", ge=0
+    )
 
 
 @dataclass(frozen=True)
 class ServerOptions:
-    host: str = "127.0.0.1"
-    port: int = 8000
-    api_key: str | None = field(default=None, repr=False)
-    keys_file: Path | None = None
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    drain_seconds: float = 120
-    access_log: bool = False
+    host: str = option("127.0.0.1", "The address to listen on.")
+    port: int = option(8000, "0 takes a free one.", ge=0, le=65535)
+    api_key: str | None = option(
+        None, "A bearer key that callers must send.", "KEY", envvar="TUTELAGE_API_KEY"
+    )
+    keys_file: Path | None = option(None, "Named keys, one NAME=KEY a line.")
+    tls_cert: Path | None = option(None, "Serve HTTPS with this PEM certificate chain.")
+    tls_key: Path | None = option(None, "Its private key, if in a file of its own.")
+    drain_seconds: float = option(120, "How long SIGTERM waits for accepted work.", ge=0)
+    access_log: bool = option(False, "Log each request, without its text.")
     capacity: Capacity = Capacity()
     fallback: FallbackOptions | None = None

@@ -13,9 +13,8 @@ from tests.tiny_models import reviews
 from tutelage import Student
 from tutelage_core.errors import UsageError
 from tutelage_core.tasks import Task
-from tutelage_services.engines.base import EngineOptions
 from tutelage_services.service import Service
-from tutelage_services.settings import Capacity, FallbackOptions
+from tutelage_services.settings import Capacity, EngineOptions, FallbackOptions
 from tutelage_services.teachers.classifier import ClassifierTeacher
 from tutelage_services.teachers.loading import load_teacher
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from tutelage import Student
 from tutelage.cli import app
 from tutelage.workflows.demo import EXAMPLE_DATA, NEW_TEXTS
-from tutelage_core.dev_slice import row_digest
+from tutelage_core.data.rows import row_digest
 from tutelage_core.tables import read_records, read_texts
 
 

@@ -11,9 +11,9 @@ from tests.runs import QUICK, train_student, write_rows
 from tests.servers import metric, serve_engine
 from tests.tiny_models import reviews
 from tutelage import Student, TeacherClient, distill
-from tutelage_core.dev_slice import row_digest
+from tutelage_core.data.rows import row_digest
 from tutelage_core.errors import UsageError
-from tutelage_trainer.summary import table
+from tutelage_trainer.distill.summary import table
 
 PROBES = ["a lovely film", "the plot was dull", "zzqx", ""]
 
@@ -130,7 +130,7 @@ def test_a_file_sorted_by_class_trains_as_well(tmp_path):
 
 
 def test_trainer_bundle_and_server_cut_at_the_same_place(tmp_path):
-    from tutelage_services.engines.base import EngineOptions
+    from tutelage_services.settings import EngineOptions
     from tutelage_services.teachers.loading import load_teacher
 
     long = "fine " * 600 + "awful"

@@ -109,3 +109,14 @@ def test_a_labeled_set_teaches_with_no_teacher_running(teacher_url, review_files
     assert result.metrics["dev"]["accuracy"] > 0.9
     assert 500 < result.metrics["teacher"]["rows"] <= 600
     assert bool(result.metrics["teacher"]["dev_rows_left_out"]) == with_gold
+
+
+@pytest.mark.parametrize("first", ["good", "[UNK]", "[PAD]"])
+def test_no_word_of_the_users_vocabulary_is_taken_as_padding(tmp_path, first):
+    words = list(dict.fromkeys([first, "good", "bad", "film", "[UNK]"]))
+    (tmp_path / "vocab.txt").write_text("\n".join(words))
+    rows = [(f"{word} [PAD] odd{n} film", word) for n in range(20) for word in ("good", "bad")]
+    settings = {"student": "gru", "split": "spaces", "steps": 40}
+    out = train_student(tmp_path / "run", rows, vocabulary=tmp_path / "vocab.txt", **settings)
+    assert 0 not in open_bundle(out).featuriser.ids("good bad unknown")
+    assert Student.load(out).predict([rows[0][0], rows[1][0]]) == ["good", "bad"]

@@ -9,7 +9,7 @@ from tests.servers import serve_engine
 from tests.tiny_models import POLAR, SUBJECTS, build_classifier, reviews
 from tutelage import Student, distill
 from tutelage_core.errors import UsageError
-from tutelage_services.engines.base import EngineOptions
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 
 TEXTS = [text for text, _ in reviews(600, 1)]

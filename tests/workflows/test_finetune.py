@@ -9,18 +9,18 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from tests.trainer.test_checkpoints import disk_with_room_for
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from typer.testing import CliRunner
 
 from tests.servers import serve_engine, until
 from tests.tiny_models import FILLERS, POLAR, build_classifier, build_encoder, reviews
-from tests.trainer.test_checkpoints import disk_with_room_for
 from tutelage import TeacherClient
 from tutelage.cli import app
+from tutelage_core.data.gold import load_gold
 from tutelage_core.errors import StorageError, UsageError
-from tutelage_core.gold import load_gold
 from tutelage_core.tasks import Task
-from tutelage_services.engines.base import EngineOptions
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 from tutelage_trainer.finetune.batches import encode
 from tutelage_trainer.finetune.settings import default_epochs, default_learning_rate
@@ -246,8 +246,8 @@ def test_it_warns_when_the_tokenizer_fits_badly(text, symptom, base, tmp_path, c
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--epochs", 0), "--epochs must be above 0"),
-        (("--learning-rate", "nan"), "--learning-rate must be above 0"),
+        (("--epochs", 0), "--epochs cannot be 0"),
+        (("--learning-rate", "nan"), "--learning-rate cannot be nan"),
         (("--max-length", 65), "from 4 to 64"),
         (("--layers", 3), "the model has 2"),
         (("--freeze-layers", 3), "the model has 2"),

@@ -14,9 +14,9 @@ from tests.servers import serve_engine, until
 from tutelage.workflows.label.corpus import Corpus, Reading
 from tutelage.workflows.label.job import LabelJob, label
 from tutelage.workflows.label.local import open_local
-from tutelage.workflows.teacher import TeacherOptions
+from tutelage.workflows.options import TeacherOptions
+from tutelage_core.data.labeled import LabeledSet, part_path
 from tutelage_core.errors import DataError, UsageError
-from tutelage_core.labeled import LabeledSet, part_path
 from tutelage_core.tables import TableOptions
 from tutelage_core.tasks import Task
 
@@ -42,7 +42,7 @@ def out(tmp_path):
 
 
 def run(url, source, out, max_length=None, **job):
-    options = TeacherOptions((url,), max_length=max_length)
+    options = TeacherOptions(teacher=url, teacher_max_length=max_length)
     return label(LabelJob([str(source)], out, **{"part_rows": 16} | job), partial(open_local, options))
 
 
@@ -197,7 +197,7 @@ def test_other_tasks(task, column, tmp_path, out):
         labeled = run(server.url, source, out, table=TableOptions(("text",))).labeled
     texts, pairs, logits = labeled.read(0)
     asked = ["a dog runs | it moves", "a cat sits | it flies"] if task.pairs else texts
-    assert labeled.task == task
+    assert labeled.identity.task == task
     assert pairs == (["it moves", "it flies"] if task.pairs else None)
     np.testing.assert_array_equal(logits, expected(asked, len(task.labels)))
     assert pq.read_table(out)[column].to_pylist() == task.name(task.decide(logits))

@@ -20,9 +20,9 @@ from tutelage.workflows.label.job import LabelJob, label
 from tutelage.workflows.label.local import open_local
 from tutelage.workflows.label.ray_pool import Pool, open_ray, plan_pool
 from tutelage.workflows.label.ray_session import ray_session
-from tutelage.workflows.teacher import TeacherOptions
+from tutelage.workflows.options import TeacherOptions
+from tutelage_core.data.labeled import part_path
 from tutelage_core.errors import ModelError, TeacherChangedError, UsageError
-from tutelage_core.labeled import part_path
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def local(tmp_path_factory, teacher_url):
     texts = [text for text, _ in reviews(297, 1)] + ["", "好 😀", "good " * 200]
     (folder / "corpus.txt").write_text("\n".join(texts) + "\n", encoding="utf-8")
     job = LabelJob([str(folder / "corpus.txt")], folder / "labeled", part_rows=64)
-    label(job, partial(open_local, TeacherOptions((teacher_url,))))
+    label(job, partial(open_local, TeacherOptions(teacher=teacher_url)))
     return job
 
 
@@ -55,7 +55,7 @@ def assert_same(out, reference):
 
 def test_a_cluster_finishes_what_the_local_engine_began(address, local, teacher_dir, teacher_url, tmp_path):
     out = tmp_path / "labeled"
-    label(replace(local, out=out), partial(open_local, TeacherOptions((teacher_url,))))
+    label(replace(local, out=out), partial(open_local, TeacherOptions(teacher=teacher_url)))
     for number in (0, 2, 4):
         part_path(out, number).unlink()
     flags = ["--teacher", teacher_dir, "--input", "corpus.txt", "--out", out, "--part-rows", "64"]
@@ -83,7 +83,7 @@ def test_a_killed_actor_loses_and_doubles_nothing(address, local, teacher_dir, t
 
     monkeypatch.setattr(ray_pool, "Actor", Doomed)
     job = replace(local, out=tmp_path / "labeled")
-    assert label(job, partial(open_ray, TeacherOptions((str(teacher_dir),)), 1)).fresh_rows == 300
+    assert label(job, partial(open_ray, TeacherOptions(teacher=str(teacher_dir)), 1)).fresh_rows == 300
     assert killed.exists()
     assert_same(job.out, local.out)
 
@@ -91,7 +91,7 @@ def test_a_killed_actor_loses_and_doubles_nothing(address, local, teacher_dir, t
 def test_a_node_with_another_teacher_stops_the_job(address, local, teacher_dir, tmp_path):
     @contextmanager
     def as_if_the_first_node_differed():
-        with open_ray(TeacherOptions((str(teacher_dir),)), 1) as labeller:
+        with open_ray(TeacherOptions(teacher=str(teacher_dir)), 1) as labeller:
             labeller.teacher = replace(labeller.teacher, fingerprint="other")
             yield labeller
 
@@ -103,7 +103,7 @@ def test_a_node_with_another_teacher_stops_the_job(address, local, teacher_dir, 
 def test_a_bad_model_is_a_plain_error(address, tmp_path):
     with (
         pytest.raises(ModelError, match="holds no model") as caught,
-        open_ray(TeacherOptions((str(tmp_path),))),
+        open_ray(TeacherOptions(teacher=str(tmp_path))),
     ):
         pass
     assert "Traceback" not in str(caught.value)
@@ -135,21 +135,34 @@ def test_a_local_ray_is_private(address):
     ],
 )
 def test_the_pool_follows_the_cluster(resources, options, actors, pool):
-    assert plan_pool(resources, TeacherOptions(("model",), **options), actors) == pool
+    assert (
+        plan_pool(
+            resources,
+            TeacherOptions(teacher_device=options.get("device", "auto")),
+            actors,
+            options.get("threads"),
+        )
+        == pool
+    )
 
 
 @pytest.mark.parametrize(("options", "actors"), [({"device": "cuda"}, None), ({"threads": 4}, None), ({}, 3)])
 def test_a_pool_that_would_wait_for_ever_is_refused(options, actors, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     with pytest.raises(UsageError, match="too few"):
-        plan_pool({"CPU": 2}, TeacherOptions(("model",), **options), actors)
+        plan_pool(
+            {"CPU": 2},
+            TeacherOptions(teacher_device=options.get("device", "auto")),
+            actors,
+            options.get("threads"),
+        )
 
 
 def test_addresses_that_cannot_work_are_refused(teacher_url, monkeypatch):
-    with pytest.raises(UsageError, match="Hub id or a folder"), open_ray(TeacherOptions((teacher_url,))):
+    with pytest.raises(UsageError, match="Hub id or a folder"), open_ray(TeacherOptions(teacher=teacher_url)):
         pass
     monkeypatch.setenv("RAY_ADDRESS", teacher_url.replace("http", "ray"))
-    with pytest.raises(UsageError, match="ray job submit"), open_ray(TeacherOptions(("model",))):
+    with pytest.raises(UsageError, match="ray job submit"), open_ray(TeacherOptions(teacher="model")):
         pass
 
 

@@ -103,7 +103,23 @@ def test_lists_of_labels_in_flat_formats(tmp_path):
     assert (tmp_path / "a.csv").read_text("utf-8-sig").split() == ['"labels"', '""', '"a,b"']
 
 
-@pytest.mark.parametrize("late", [{"n": 1.5}, {"n": 1, "more": 2}])
+def test_scores_outside_the_top_k_are_blank_numbers_in_parquet(student_dir, tmp_path):
+    predict(student_dir, "--top-k", 1, "--out", tmp_path / "a.parquet", stdin="a fine film")
+    table = pyarrow.parquet.read_table(tmp_path / "a.parquet")
+    assert table["score_negative"].type == table["score_positive"].type == pyarrow.float64()
+    assert table["score_negative"].to_pylist() == [None]
+
+
+@pytest.mark.parametrize(
+    ("first", "late", "column"),
+    [({"n": 1}, {"n": 1.5}, [1, 1.5]), ({"n": "a"}, {"n": 1}, ["a", "1"]), ({"m": 1}, {"n": 2}, [None, 2])],
+)
+def test_a_late_row_widens_a_parquet_column(tmp_path, first, late, column):
+    write_rows([[first], [late]], tmp_path / "a.parquet", "parquet")
+    assert pyarrow.parquet.read_table(tmp_path / "a.parquet")["n"].to_pylist() == column
+
+
+@pytest.mark.parametrize("late", [{"n": [1]}, {"n": {"a": 1}}])
 def test_a_column_that_does_not_fit_parquet_is_named(tmp_path, late):
     with pytest.raises(DataError, match=r"Column '(n|more)'.*JSON Lines"):
         write_rows([[{"n": 1}], [late]], tmp_path / "a.parquet", "parquet")

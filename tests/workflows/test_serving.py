@@ -10,9 +10,10 @@ import pytest
 
 from tests.servers import until
 from tests.tiny_models import MAX_LENGTH, reviews
-from tutelage.workflows.teacher import TeacherOptions, open_teacher, teacher_urls
+from tutelage.workflows.options import TeacherOptions
+from tutelage.workflows.teacher import open_teacher, teacher_urls
 from tutelage_core.errors import UsageError
-from tutelage_services.engines.base import EngineOptions
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 
 TEXTS = [text for text, _ in reviews(100)] + ["", "good " * 500]
@@ -22,7 +23,7 @@ def test_logits_and_features_over_the_wire_are_the_engines(teacher_dir, teacher_
     engine = load_teacher(str(teacher_dir), EngineOptions()).engine
     rows = engine.encode(TEXTS)
     direct = engine.run(rows, features=True)
-    with open_teacher(TeacherOptions((teacher_url,), batch_size=16)) as client:
+    with open_teacher(TeacherOptions(teacher=teacher_url, teacher_batch_size=16)) as client:
         labeled, info = client.label(TEXTS, features=True), client.info()
         assert "lovely" in client.vocabulary()
     np.testing.assert_allclose(labeled.logits, direct.logits, atol=1e-4)
@@ -41,8 +42,8 @@ def test_logits_and_features_over_the_wire_are_the_engines(teacher_dir, teacher_
 def test_a_model_is_served_by_a_child_that_needs_a_key_and_ends_with_the_block(teacher_dir, teacher_url):
     before = set(psutil.Process().children())
     with (
-        open_teacher(TeacherOptions((str(teacher_dir),))) as client,
-        open_teacher(TeacherOptions((teacher_url,))) as served,
+        open_teacher(TeacherOptions(teacher=str(teacher_dir))) as client,
+        open_teacher(TeacherOptions(teacher=teacher_url)) as served,
     ):
         [child] = set(psutil.Process().children()) - before
         [(host, port)] = [each.laddr for each in child.net_connections() if each.status == "LISTEN"]
@@ -56,7 +57,7 @@ def test_a_model_is_served_by_a_child_that_needs_a_key_and_ends_with_the_block(t
 def test_the_child_does_not_outlive_a_killed_parent(teacher_dir, teacher_url):
     script = (
         "import sys; from tutelage.workflows.teacher import *\n"
-        "with open_teacher(TeacherOptions((sys.argv[1],))): print(flush=True); input()"
+        "with open_teacher(TeacherOptions(teacher=sys.argv[1])): print(flush=True); input()"
     )
     command = [sys.executable, "-c", script, str(teacher_dir)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
@@ -74,7 +75,7 @@ def test_the_child_does_not_outlive_a_killed_parent(teacher_dir, teacher_url):
 
 
 def test_a_model_that_cannot_load_is_a_users_mistake_in_the_child_and_in_serve(tmp_path):
-    with pytest.raises(UsageError, match=tmp_path.name), open_teacher(TeacherOptions((str(tmp_path),))):
+    with pytest.raises(UsageError, match=tmp_path.name), open_teacher(TeacherOptions(teacher=str(tmp_path))):
         pass
     command = [sys.executable, "-m", "tutelage", "serve", str(tmp_path), "--port", "0"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)

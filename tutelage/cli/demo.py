@@ -4,26 +4,30 @@ import shlex
 import sys
 from pathlib import Path
 from shutil import which
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from tutelage.cli.distill import print_summary
+from tutelage.cli.flags import flags
+from tutelage.workflows.options import TeacherOptions
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 BUDGET = 180_000  # about two minutes of that teacher on two cores
 
 
+@flags(TeacherOptions, without=["teacher", "task"])
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = Path("runs/demo"),
     teacher: Annotated[str, Option(metavar="URL|MODEL", help="A positive/negative classifier.")] = TEACHER,
     budget: Annotated[int, Option(metavar="WORDS", help="Words in the transfer set.")] = BUDGET,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    **given: Any,
 ) -> None:
     """Distil a sentiment student from the example data, in a few minutes."""
     from tutelage.workflows.demo import NEW_TEXTS, distill_examples
 
-    result = distill_examples(teacher, out, budget=budget, overwrite=overwrite)
+    result = distill_examples(out=out, teacher=teacher, budget=budget, overwrite=overwrite, **given)
     print_summary(result)
     print("\nThe student on new text:")
     student = result.student

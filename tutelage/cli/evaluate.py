@@ -6,24 +6,19 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from tutelage.cli import table_options as table
-from tutelage.cli.teacher_options import (
-    ApiKey,
-    CaFile,
-    Teacher,
-    TeacherDevice,
-    TeacherMaxLength,
-    TeacherPrecision,
-    Wait,
-)
+from tutelage.cli.flags import flags
+from tutelage.workflows.options import TeacherOptions
+from tutelage_core.data.options import LabelMapOption
+from tutelage_core.options import build
+from tutelage_core.tables import TableOptions
 
 
+@flags(TeacherOptions, LabelMapOption, TableOptions, without=["task"])
 def evaluate(
     student: Annotated[
         str, typer.Argument(metavar="STUDENT", help="A bundle, or the run folder that holds one.")
     ],
     data: Annotated[str, typer.Option(metavar="FILE", help="Rows with gold labels.")],
-    teacher: Teacher = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as one JSON object.")] = False,
     distance: Annotated[
         list[str] | None,
@@ -36,36 +31,15 @@ def evaluate(
     representation: Annotated[
         Literal["logits", "scores", "features"], typer.Option(help="What the distances are measured on.")
     ] = "logits",
-    text_column: table.TextColumn = None,
-    pair_column: table.PairColumn = None,
-    label_column: table.LabelColumn = None,
-    label_map: table.LabelMap = None,
-    sheet: table.Sheet = None,
-    encoding: table.Encoding = None,
-    api_key: ApiKey = None,
-    ca_file: CaFile = None,
-    wait: Wait = 600,
-    teacher_max_length: TeacherMaxLength = None,
-    teacher_device: TeacherDevice = "auto",
-    teacher_precision: TeacherPrecision = "auto",
+    **given: Any,
 ) -> None:
     """Measure a student on labelled rows, and against a teacher."""
     from tutelage.workflows import evaluate as workflow
-    from tutelage.workflows.teacher import TeacherOptions
 
-    reach = TeacherOptions(
-        tuple(teacher or ()),
-        api_key,
-        teacher_max_length,
-        wait=wait,
-        ca_file=ca_file,
-        device=teacher_device,
-        precision=teacher_precision,
-    )
     options = workflow.EvaluateOptions(
-        table.table_options(text_column, pair_column, label_column, sheet, encoding),
-        table.parse_label_map(label_map),
-        reach if teacher else None,
+        build(TableOptions, given),
+        build(LabelMapOption, given).label_map or {},
+        build(TeacherOptions, given) if given["teacher"] else None,
         tuple(distance or ()),
         representation,
     )
@@ -77,7 +51,7 @@ def evaluate(
 
 
 def _print_figures(figures: dict[str, Any]) -> None:
-    from tutelage_core.labels import list_labels
+    from tutelage_core.data.labels import list_labels
     from tutelage_core.metrics import TITLES, show
 
     models = {"student": figures} | ({"teacher": figures["teacher"]} if "teacher" in figures else {})

@@ -2,27 +2,19 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from tutelage.cli.table_options import Encoding, PairColumn, Sheet, TaskOption, TextColumn, table_options
-from tutelage.cli.teacher_options import (
-    ApiKey,
-    BatchSize,
-    CaFile,
-    Concurrency,
-    Teacher,
-    TeacherDevice,
-    TeacherMaxLength,
-    TeacherPrecision,
-    Wait,
-)
+from tutelage.cli.flags import flags
+from tutelage.workflows.options import TeacherOptions
 from tutelage_core.errors import UsageError
+from tutelage_core.options import build
+from tutelage_core.tables import TableOptions
 
 
+@flags(TeacherOptions, TableOptions, without=["label_column"])
 def label(
-    teacher: Teacher,
     inputs: Annotated[
         list[str],
         Option("--input", metavar="PATH", help="A file, folder, glob, hf:// path or -. Repeatable."),
@@ -41,22 +33,7 @@ def label(
         int, Option(min=1, max=1_000_000, help="Rows in a part. A stopped job repeats its unfinished parts.")
     ] = 4096,
     overwrite: Annotated[bool, Option("--overwrite", help="Discard the labels in --out first.")] = False,
-    text_column: TextColumn = None,
-    pair_column: PairColumn = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
-    task: TaskOption = None,
-    revision: Annotated[
-        str | None, Option("--teacher-revision", metavar="REV", help="A Hub model's branch, tag or commit.")
-    ] = None,
-    device: TeacherDevice = "auto",
-    precision: TeacherPrecision = "auto",
-    max_length: TeacherMaxLength = None,
-    api_key: ApiKey = None,
-    batch_size: BatchSize = None,
-    concurrency: Concurrency = 8,
-    wait: Wait = 600,
-    ca_file: CaFile = None,
+    **given: Any,
 ) -> None:
     """Label a corpus with a teacher, into Parquet parts.
 
@@ -65,25 +42,14 @@ def label(
     from tutelage.workflows.label import job
     from tutelage.workflows.label.local import open_local
     from tutelage.workflows.label.ray_pool import open_ray
-    from tutelage.workflows.teacher import TeacherOptions
 
     if actors and engine != "ray":
         raise UsageError("--actors goes with --engine ray.")
-    options = TeacherOptions(
-        tuple(teacher or ()),
-        api_key=api_key,
-        max_length=max_length,
-        batch_size=batch_size,
-        concurrency=concurrency,
-        wait=wait,
-        ca_file=ca_file,
-        device=device,
-        precision=precision,
-        revision=revision,
-        threads=threads,
-        task=task,
+    options, table = build(TeacherOptions, given), build(TableOptions, given)
+    labeller = (
+        partial(open_ray, options, actors, threads)
+        if engine == "ray"
+        else partial(open_local, options, threads)
     )
-    table = table_options(text_column, pair_column, None, sheet, encoding)
-    labeller = partial(open_ray, options, actors) if engine == "ray" else partial(open_local, options)
     labeled, fresh_rows = job.label(job.LabelJob(inputs, out, table, part_rows, overwrite), labeller)
     print(f"{out} holds {labeled.rows:,} rows ({labeled.tokens:,} tokens); {fresh_rows:,} were labelled now.")

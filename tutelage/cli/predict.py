@@ -1,13 +1,16 @@
 """`tutelage predict`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from tutelage.cli.table_options import Encoding, PairColumn, Sheet, TextColumn, table_options
+from tutelage.cli.flags import flags
+from tutelage_core.options import build
+from tutelage_core.tables import TableOptions
 
 
+@flags(TableOptions, without=["label_column"])
 def predict(
     student: Annotated[
         str, typer.Argument(metavar="STUDENT", help="A bundle, or the run folder that holds one.")
@@ -29,13 +32,10 @@ def predict(
         int | None, typer.Option(min=1, metavar="N", help="Give only the N highest scores.")
     ] = None,
     threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads for the model.")] = 1,
-    text_column: TextColumn = None,
-    pair_column: PairColumn = None,
-    sheet: Sheet = None,
-    encoding: Encoding = None,
+    **given: Any,
 ) -> None:
     """Label each row of a file with a student, as JSON Lines, CSV or Parquet."""
     from tutelage.workflows import predict as workflow
 
-    table = table_options(text_column, pair_column, sheet=sheet, encoding=encoding)
+    table = build(TableOptions, given)
     workflow.predict(student, file, workflow.PredictOptions(table, out, format, keep, top_k, threads))

@@ -13,7 +13,7 @@ from uuid import uuid4
 from tutelage_core.errors import StorageError, TutelageError
 from tutelage_core.leases import unused
 from tutelage_core.storage import cache_dir
-from tutelage_trainer.label_store import describe
+from tutelage_trainer.labels.store import describe
 
 Kind = Literal["model", "labels"]
 

@@ -15,14 +15,16 @@ import numpy as np
 import torch
 import transformers
 
-from tutelage.workflows.teacher import TeacherOptions, open_teacher
+from tutelage.workflows.options import TeacherOptions
+from tutelage.workflows.teacher import open_teacher
 from tutelage_core.errors import ModelError
 from tutelage_core.tasks import Floats
-from tutelage_services.engines.base import Encoded, Engine, EngineOptions
+from tutelage_services.engines.base import Encoded, Engine
 from tutelage_services.engines.variants import candidates
 from tutelage_services.preparation import parity
 from tutelage_services.preparation.random_bert import random_texts, save_random_bert
 from tutelage_services.preparation.transformer import TransformerEngine
+from tutelage_services.settings import EngineOptions
 
 log = logging.getLogger("tutelage")
 
@@ -89,8 +91,8 @@ def _measure(trial: _Trial, backend: Backend, expected: Floats) -> Measured:
     )
     gc.collect()
     torch.cuda.empty_cache()  # the server is another process, and needs the memory
-    options = TeacherOptions((str(trial.folder),), device=trial.device, backend=backend)
-    with open_teacher(options) as teacher:
+    options = TeacherOptions(teacher=str(trial.folder), teacher_device=trial.device)
+    with open_teacher(options, backend=backend) as teacher:
         logits, http_rate = _timed(teacher.logits, trial)
         precision = teacher.info().precision
     gap = parity.gap(logits[: len(expected)], expected)

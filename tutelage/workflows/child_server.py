@@ -34,10 +34,9 @@ def main() -> None:
 
 
 def _serve(settings: dict[str, Any], parent: int) -> None:
-    from tutelage_services.engines.base import EngineOptions
     from tutelage_services.listener import listen
     from tutelage_services.server import Server
-    from tutelage_services.settings import ServerOptions
+    from tutelage_services.settings import EngineOptions, ServerOptions
     from tutelage_services.teachers.loading import load_teacher
 
     options = ServerOptions(port=0, api_key=settings["api_key"])

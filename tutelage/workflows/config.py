@@ -1,17 +1,17 @@
-"""A run's settings, from a config file and the options that override it."""
+"""A run's settings, from a config file."""
 
 import json
 import os
 import tomllib
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from tutelage_core.errors import UsageError
+from tutelage_core.options import absent_values, declared
 from tutelage_core.storage import check_format
-from tutelage_trainer.settings import Settings
+from tutelage_trainer.distill.settings import Settings
 
 FORMAT_VERSION = 1
 
@@ -31,18 +31,14 @@ def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
         ) from error
     check_format(f"The config {name}", values.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     if values.get("tutelage") == "distill":
-        values = {key: value for key, value in values.get("config", {}).items() if key != "inputs"}
+        values = absent_values(Settings) | values.get("config", {})
+        values.pop("inputs", None)
+    check_names(values, Settings)
     return values
 
 
-def make_settings(values: dict[str, Any]) -> Settings:
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        name = ".".join(map(str, first["loc"][:2]))
-        if first["type"] == "extra_forbidden":
-            known = Settings.model_fields if len(first["loc"]) == 1 else Settings().mix.model_dump()
-            raise UsageError(f"There is no setting {name!r}. The settings are: {', '.join(known)}.") from None
-        wanted = "Give gold:teacher batches, such as 1:3" if name == "interleave" else first["msg"]
-        raise UsageError(f"The setting {name} cannot be {first['input']!r}. {wanted}.") from None
+def check_names(values: Mapping[str, Any], group: type) -> None:
+    if unknown := values.keys() - declared(group).keys():
+        raise UsageError(
+            f"There is no setting {min(unknown)!r}. The settings are: {', '.join(declared(group))}."
+        )

@@ -1,9 +1,10 @@
 """The whole job on the example data that ships in the package."""
 
 from pathlib import Path
+from typing import Any
 
 from tutelage.workflows.distill import distill
-from tutelage_trainer.results import DistillResult
+from tutelage_trainer.distill.results import DistillResult
 
 EXAMPLE_DATA = Path(__file__).parent.parent / "example_data"
 # None of these is in the example data.
@@ -15,13 +16,6 @@ NEW_TEXTS = (
 )
 
 
-def distill_examples(teacher: str, out: Path, *, budget: int, overwrite: bool) -> DistillResult:
-    return distill(
-        out=out,
-        teacher=teacher,
-        train=EXAMPLE_DATA / "train.tsv",
-        dev=EXAMPLE_DATA / "dev.tsv",
-        unlabeled=EXAMPLE_DATA / "unlabeled.txt",
-        budget=budget,
-        overwrite=overwrite,
-    )
+def distill_examples(**options: Any) -> DistillResult:
+    train, dev, unlabeled = (EXAMPLE_DATA / name for name in ("train.tsv", "dev.tsv", "unlabeled.txt"))
+    return distill(train=train, dev=dev, unlabeled=unlabeled, **options)

@@ -1,108 +1,69 @@
 """Distil a student: gather the options, reach the teacher, and hand both to the trainer."""
 
-import os
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tutelage.workflows.config import make_settings, read_config
-from tutelage.workflows.teacher import TeacherOptions, open_teacher
+from tutelage.workflows.config import check_names, read_config
+from tutelage.workflows.keywords import keywords
+from tutelage.workflows.options import DistillOptions, RunData, TeacherOptions
+from tutelage.workflows.teacher import open_teacher
+from tutelage_core.data.labeled import LabeledSet
 from tutelage_core.errors import UsageError
-from tutelage_core.labeled import LabeledSet
+from tutelage_core.options import absent_values, build
 from tutelage_core.student.bundle import open_bundle
-from tutelage_core.tables import ErnieFolder, Source, TableOptions
-from tutelage_proto.blocking import TeacherClient
-from tutelage_trainer.fit import Machine
-from tutelage_trainer.inputs import Inputs
-from tutelage_trainer.results import DistillResult
-from tutelage_trainer.run import Job, run
-from tutelage_trainer.students import find_student
-
-PathLike = str | os.PathLike[str]
-
-# Our name for each field of TeacherOptions, where the student has a setting of that name too.
-_TEACHER_OPTIONS = {name: name for name in ("api_key", "concurrency", "wait", "ca_file")} | {
-    f"teacher_{name}": name for name in ("max_length", "batch_size", "device", "precision")
-}
-_FILE_NAME = re.compile(r"hf://.*|\S+\.(txt|tsv|csv|jsonl?|parquet|xlsx|gz)", re.IGNORECASE)
+from tutelage_core.tables import ErnieFolder, TableOptions
+from tutelage_core.tables.sources import file_names
+from tutelage_trainer.distill.inputs import Inputs
+from tutelage_trainer.distill.results import DistillResult
+from tutelage_trainer.distill.run import Job, run
+from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.runs.folder import stored_config
+from tutelage_trainer.students.registry import find_student
+from tutelage_trainer.training.hardware import find_device
+from tutelage_trainer.training.settings import Compute
 
 
-class Files(tuple[str, ...]):
-    """Names that are certainly files, where a plain list of strings may be texts."""
-
-
-def distill(
-    *,
-    out: PathLike,
-    teacher: PathLike | Sequence[str] | TeacherClient | None = None,
-    train: Source | None = None,
-    dev: Source | None = None,
-    unlabeled: Source | None = None,
-    labeled: PathLike | None = None,
-    data_dir: PathLike | None = None,
-    vocabulary: PathLike | None = None,
-    init_from: PathLike | None = None,
-    label_map: Mapping[str, str] | None = None,
-    config: PathLike | None = None,
-    overwrite: bool = False,
-    **options: Any,
-) -> DistillResult:
+@keywords(DistillOptions)
+def distill(**given: Any) -> DistillResult:
     """Train a student into the run folder `out`, or resume the run that is there.
 
-    Data is a path, a list of rows or a data frame; `unlabeled` may also be a list of paths.
-    `options` are the other flags of `tutelage distill`, with underscores: `student="cnn", budget=100_000`.
+    Data is a path, a list of paths, a list of rows or a data frame. A keyword that is None is left out.
     """
-    options = {name: value for name, value in options.items() if value is not None}
-    reach = {field: options.pop(name) for name, field in _TEACHER_OPTIONS.items() if name in options}
-    machine = Machine(**_take(options, Machine))
-    if columns := options.pop("text_column", None):
-        options["text_columns"] = (columns,) if isinstance(columns, str) else tuple(columns)
+    given = {name: value for name, value in given.items() if value is not None}
+    check_names(given, DistillOptions)
+    data, compute = build(RunData, given), build(Compute, given)
+    out, has_teacher = Path(data.out), bool(given.get("teacher"))
+    no_text = data.unlabeled is None or (isinstance(data.unlabeled, list | tuple) and not data.unlabeled)
     inputs = Inputs(
-        train=train,
-        dev=dev,
-        unlabeled=_sources(unlabeled),
-        labeled=LabeledSet(Path(labeled)) if labeled else None,
-        vocabulary=Path(vocabulary) if vocabulary else None,
-        start=open_bundle(Path(init_from)) if init_from else None,
-        options=TableOptions(**_take(options, TableOptions)),
-        label_map=label_map or {},
+        train=data.train,
+        dev=data.dev,
+        unlabeled=[] if no_text else file_names(given["unlabeled"]) or [given["unlabeled"]],
+        labeled=LabeledSet(data.labeled) if data.labeled else None,
+        vocabulary=Path(data.vocabulary) if data.vocabulary else None,
+        start=open_bundle(Path(data.init_from)) if data.init_from else None,
+        options=build(TableOptions, given),
+        label_map=data.label_map or {},
     )
-    values = (read_config(config) if config else {}) | options
-    if data_dir:
-        inputs = _from_ernie_folder(ErnieFolder.find(data_dir), inputs, bool(teacher))
+    values = (read_config(data.config) if data.config else {}) | given
+    if data.data_dir:
+        inputs = _from_ernie_folder(ErnieFolder.find(data.data_dir), inputs, has_teacher)
         values = {"split": "spaces"} | values
     if inputs.start:
-        values = _continuing(inputs, values, Path(out))
-    settings = make_settings(values)
+        values = _continuing(inputs, values, out)
+    if not data.overwrite and (stored := stored_config(out)):
+        # A run of an earlier release goes on under that release's meaning of what it did not store.
+        values = {
+            name: value for name, value in absent_values(Settings).items() if name not in stored
+        } | values
+    settings = build(Settings, values)
     find_student(settings.student)
-    machine.torch_device()
-    _check_sources(inputs, bool(teacher))
-    job = Job(Path(out), inputs, inputs.digests(), settings, machine, overwrite)
-
-    if not teacher:
-        return run(job, None)
-    if isinstance(teacher, TeacherClient):
+    find_device(compute)
+    _check_sources(inputs, has_teacher)
+    job = Job(out, inputs, inputs.digests(), settings, compute, data.overwrite)
+    with open_teacher(build(TeacherOptions, values)) if has_teacher else nullcontext() as teacher:
         return run(job, teacher)
-    names = (os.fspath(teacher),) if isinstance(teacher, str | os.PathLike) else tuple(teacher)
-    with open_teacher(TeacherOptions(names, task=settings.task, **reach)) as client:
-        return run(job, client)
-
-
-def _take(options: dict[str, Any], group: type[Machine | TableOptions]) -> dict[str, Any]:
-    return {field.name: options.pop(field.name) for field in fields(group) if field.name in options}
-
-
-def _sources(unlabeled: Source | None) -> list[Source]:
-    def names_a_file(item: object) -> bool:
-        return isinstance(item, os.PathLike) or (isinstance(item, str) and bool(_FILE_NAME.fullmatch(item)))
-
-    if isinstance(unlabeled, Files) or (
-        isinstance(unlabeled, list | tuple) and all(map(names_a_file, unlabeled))
-    ):
-        return list(unlabeled)
-    return [] if unlabeled is None else [unlabeled]
 
 
 def _from_ernie_folder(folder: ErnieFolder, inputs: Inputs, has_teacher: bool) -> Inputs:

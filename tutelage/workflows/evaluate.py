@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tutelage.workflows.teacher import TeacherOptions, open_teacher
+from tutelage.workflows.options import TeacherOptions
+from tutelage.workflows.teacher import open_teacher
+from tutelage_core.data.gold import Gold, load_gold
+from tutelage_core.data.labels import check_matching, list_labels, match_labels
 from tutelage_core.errors import DataError, UsageError
-from tutelage_core.gold import Gold, load_gold
-from tutelage_core.labels import check_matching, list_labels, match_labels
 from tutelage_core.metrics import compare, measure
 from tutelage_core.metrics.agreement import project, uncalibrated
 from tutelage_core.metrics.distances import evaluate_distances, parse_distance

@@ -9,7 +9,7 @@ from typing import Any
 from tutelage_core.errors import UsageError
 from tutelage_core.progress import progress
 from tutelage_core.student.runtime import Student
-from tutelage_core.tables import Record, Source, TableOptions, read_records
+from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
 from tutelage_core.tables.sources import STDIN, find_parts
 from tutelage_core.tables.writing import Batch, output_format, write_rows
 
@@ -40,7 +40,9 @@ def predict(student_path: str | Path, source: Source, options: PredictOptions) -
     batches = (
         _answer(student, batch, options.top_k, flat=form != "jsonl") for batch in _batched(records, rows)
     )
-    write_rows(_counted(batches) if options.out else batches, options.out, form)
+    [example] = _answer(student, [Record(Row(""), None, "", 0)], None, flat=True)
+    example |= {"labels": [""]} if "labels" in example else {}
+    write_rows(_counted(batches) if options.out else batches, options.out, form, example)
 
 
 def _batched(records: Iterable[Record], rows: int) -> Iterator[list[Record]]:

@@ -3,9 +3,8 @@
 import logging
 from functools import partial
 
-from tutelage_services.engines.base import EngineOptions
 from tutelage_services.listener import listen
-from tutelage_services.settings import ServerOptions
+from tutelage_services.settings import EngineOptions, ServerOptions
 
 log = logging.getLogger("tutelage")
 

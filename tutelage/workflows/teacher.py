@@ -2,19 +2,21 @@
 
 import json
 import logging
+import os
 import re
 import secrets
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+from tutelage.workflows.options import TeacherOptions
 from tutelage_core.errors import ModelError, TutelageError, UsageError
-from tutelage_core.tasks import TaskKind
 from tutelage_proto.blocking import TeacherClient
-from tutelage_services.engines.base import Backend, Device, EngineOptions, Precision
+from tutelage_services.settings import EngineOptions
 
 log = logging.getLogger("tutelage")
 
@@ -22,23 +24,16 @@ log = logging.getLogger("tutelage")
 _CHILD_WAIT_SECONDS = 20
 
 
-@dataclass(frozen=True)
-class TeacherOptions:
-    """`teachers` is one MODEL, or URLs of the same teacher. The fields from `device` on go with a MODEL."""
+def teacher_names(options: TeacherOptions) -> tuple[str, ...]:
+    teacher = options.teacher or ()
+    assert not isinstance(teacher, TeacherClient)
+    return (os.fspath(teacher),) if isinstance(teacher, str | os.PathLike) else tuple(teacher)
 
-    teachers: tuple[str, ...]
-    api_key: str | None = field(default=None, repr=False)
-    max_length: int | None = None
-    batch_size: int | None = None
-    concurrency: int = 8
-    wait: float = 600
-    ca_file: Path | None = None
-    device: Device = "auto"
-    precision: Precision = "auto"
-    backend: Backend = "auto"
-    revision: str | None = None
-    threads: int | None = None
-    task: TaskKind | None = None
+
+def engine_options(options: TeacherOptions) -> EngineOptions:
+    """For a teacher that is given as MODEL."""
+    device, precision, revision = options.teacher_device, options.teacher_precision, options.teacher_revision
+    return EngineOptions(device, precision=precision, revision=revision, task=options.task)
 
 
 def teacher_urls(teachers: tuple[str, ...]) -> list[str]:
@@ -52,19 +47,24 @@ def teacher_urls(teachers: tuple[str, ...]) -> list[str]:
 
 
 @contextmanager
-def open_teacher(options: TeacherOptions) -> Iterator[TeacherClient]:
-    """Yield a client whose teacher has answered."""
+def open_teacher(options: TeacherOptions, **engine: Any) -> Iterator[TeacherClient]:
+    """Yield a client whose teacher has answered. `engine` are more of the `EngineOptions` of a MODEL."""
+    if isinstance(options.teacher, TeacherClient):
+        yield options.teacher
+        return
     with ExitStack() as stack:
-        urls, api_key, wait = teacher_urls(options.teachers), options.api_key, options.wait
+        names = teacher_names(options)
+        urls, api_key, wait = teacher_urls(names), options.api_key, options.wait
         if not urls:
             api_key, wait = secrets.token_urlsafe(), min(wait, _CHILD_WAIT_SECONDS)
-            urls = [stack.enter_context(_child_server(options, api_key))]
+            child = _child_server(names[0], replace(engine_options(options), **engine), api_key)
+            urls = [stack.enter_context(child)]
         client = TeacherClient(
             urls,
-            batch_size=options.batch_size,
+            batch_size=options.teacher_batch_size,
             concurrency=options.concurrency,
             api_key=api_key,
-            max_length=options.max_length,
+            max_length=options.teacher_max_length,
             wait=wait,
             ca_file=options.ca_file,
         )
@@ -77,16 +77,7 @@ def _is_url(teacher: str) -> bool:
 
 
 @contextmanager
-def _child_server(options: TeacherOptions, api_key: str) -> Iterator[str]:
-    model = options.teachers[0]
-    engine = EngineOptions(
-        device=options.device,
-        backend=options.backend,
-        precision=options.precision,
-        revision=options.revision,
-        threads=options.threads,
-        task=options.task,
-    )
+def _child_server(model: str, engine: EngineOptions, api_key: str) -> Iterator[str]:
     settings = {
         "model": model,
         "engine": asdict(engine),

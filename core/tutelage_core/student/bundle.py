@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tutelage_core.errors import FormatError, ModelError
+from tutelage_core.options import Split
 from tutelage_core.storage import check_format, previous
-from tutelage_core.student.featuriser import Featuriser, Split
+from tutelage_core.student.featuriser import Featuriser
 from tutelage_core.tasks import Task
 
 FORMAT_VERSION = 1
@@ -28,12 +29,12 @@ class Manifest(BaseModel):
     task: Task
     student: str
     width: int
-    max_length: int
+    max_length: int  # in words
     split: Split
     fallback_threshold: float | None = None
     teacher_labels: tuple[str, ...] | None = None  # the teacher's names for the same columns
     teacher_fingerprint: str | None = None
-    teacher_max_length: int | None = None
+    teacher_max_length: int | None = None  # in tokens
     provenance: dict[str, Any] = {}
     sha256: dict[str, str] = {}  # of the other files
 

@@ -4,15 +4,14 @@ import sys
 from array import array
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tutelage_core.options import Split
 from tutelage_core.student.words import MASKS, UNKNOWN, Memo, find_words, fold, scan_words, split_words
 
 Ids = NDArray[np.int32]
-Split = Literal["words", "spaces"]
 
 PADDING = "[pad]"
 PART = "##"  # marks an entry that is only ever part of a word
@@ -30,9 +29,9 @@ def splitter(split: Split, text: str) -> list[str]:
 class Featuriser:
     """An id is a place in `vocabulary`; 0 is padding. A packed row is its ids as int32 bytes."""
 
-    def __init__(self, vocabulary: Sequence[str], max_length: int, split: Split = "words") -> None:
+    def __init__(self, vocabulary: Sequence[str], max_words: int, split: Split = "words") -> None:
         self.vocabulary = vocabulary
-        self.max_length = max_length
+        self.max_words = max_words
         self.split = split
         self._ids = {word: index for index, word in enumerate(vocabulary)}
         self.unknown = self._ids["[UNK]" if "[UNK]" in self._ids else UNKNOWN]
@@ -60,7 +59,7 @@ class Featuriser:
         return found or [self.unknown]
 
     def pack(self, texts: Iterable[str]) -> list[bytes]:
-        lookup, limit, join = self._stretches.__getitem__, self.max_length * _ID_BYTES, b"".join
+        lookup, limit, join = self._stretches.__getitem__, self.max_words * _ID_BYTES, b"".join
         return [
             join(map(lookup, text.split()))[:limit] if len(text) <= 2 * limit else self._pack_long(text)
             for text in texts
@@ -80,9 +79,9 @@ class Featuriser:
 
     def _pack_long(self, text: str) -> bytes:
         """Look up no more words than are kept."""
-        words = text.split(None, self.max_length) if self.split == "spaces" else scan_words(fold(text))
+        words = text.split(None, self.max_words) if self.split == "spaces" else scan_words(fold(text))
         ids = chain.from_iterable(map(self.word_ids, words))
-        return array("i", islice(ids, self.max_length)).tobytes()
+        return array("i", islice(ids, self.max_words)).tobytes()
 
 
 def pad(rows: Sequence[bytes]) -> Ids:

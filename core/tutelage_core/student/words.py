@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from hashlib import blake2b
 from itertools import chain
 from typing import Generic, TypeVar
 
@@ -78,6 +79,15 @@ _WORDS = Memo(lambda stretch: find_words(fold(stretch)))
 def split_words(text: str) -> list[str]:
     """The folded words and punctuation marks of a text."""
     return list(chain.from_iterable(map(_WORDS.__getitem__, text.split())))
+
+
+def words_key(words: Iterable[str], pair_words: Iterable[str] = ()) -> bytes:
+    """Equal for inputs that a student cannot tell apart, and so gains nothing from seeing twice."""
+    return blake2b(f"{' '.join(words)}\t{' '.join(pair_words)}".encode(), digest_size=12).digest()
+
+
+def words_key_of(text: str, pair: str | None = None) -> bytes:
+    return words_key(split_words(text), split_words(pair or ""))
 
 
 def written_words(text: str) -> list[str]:

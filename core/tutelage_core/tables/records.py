@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-# A file, glob, folder, hf:// address or "-"; a list of `Path`s; or rows: a list or a data frame.
+from tutelage_core.options import option
+
+# A file, glob, folder, hf:// address or "-"; a list of those; or rows: a list or a data frame.
 Source = str | os.PathLike[str] | Iterable[Any]
 
 # One label or value as written, a list of labels, or None where the cell is blank.
@@ -15,16 +17,26 @@ Label = str | tuple[str, ...] | None
 HEAD_ROWS = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TableOptions:
     """What the user says about their files. A column is a name, or a position counted from 1."""
 
-    text_columns: tuple[str, ...] = ()
-    pair_column: str | None = None
-    label_column: str | None = None
-    sheet: str | None = None
-    encoding: str = "utf-8-sig"
-    layout: Literal["ernie"] | None = None
+    text_column: str | Sequence[str] | None = option(
+        None, "The text's column, by name or position. Repeat to join several.", "NAME", typed=list[str]
+    )
+    pair_column: str | None = option(None, "The second text's column, for sentence pairs.", "NAME")
+    label_column: str | None = option(
+        None, "The label's column; or A,B,C for one 0/1 column a label.", "NAME"
+    )
+    sheet: str | None = option(None, "The sheet of an xlsx workbook.", "NAME")
+    encoding: str = option("utf-8-sig", "For text files that are not UTF-8, such as cp1252.", "NAME")
+    layout: Literal["ernie"] | None = option(None, "Read files as ERNIE's folder holds them.", typed=None)
+    text_columns: tuple[str, ...] = option((), "The same as text_column, always as a tuple.", typed=None)
+
+    def __post_init__(self) -> None:
+        if given := self.text_column:
+            object.__setattr__(self, "text_columns", (given,) if isinstance(given, str) else tuple(given))
+            object.__setattr__(self, "text_column", None)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ _HUB = re.compile(r"hf:/+datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+)
 _NOT_DATA = re.compile(
     r"([._]|~\$).*|(readme|licen[sc]e)(\.md|\.txt)?|thumbs\.db|desktop\.ini|dataset_infos?\.json", re.I
 )
+_PATH = re.compile(r"hf://.*|.*(\.(txt|[ct]sv|jsonl?|ndjson|parquet|xlsx|gz)|[/\\]\**)", re.IGNORECASE)
+_LONGEST_NAME, _MOST_NAMES = 4096, 100
 _SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|validation|test)(?![a-z])")
 
 
@@ -29,9 +31,40 @@ def find_parts(source: Source) -> list[Path] | None:
     """The files of a source in reading order, or None when it holds the rows themselves."""
     if isinstance(source, str | os.PathLike):
         return _expand(os.fspath(source))
-    if isinstance(source, list | tuple) and source and all(isinstance(part, os.PathLike) for part in source):
-        return [file for part in source for file in _expand(os.fspath(part))]
+    if names := file_names(source):
+        return [file for name in names for file in _expand(os.fspath(name))]
     return None
+
+
+class Files(tuple[str, ...]):
+    """Names that are certainly files, where a plain list of strings may be texts."""
+
+
+def file_names(source: Source) -> list[Any]:
+    """The items of a list that names files, and none of a list of rows."""
+    if not isinstance(source, list | tuple) or not source:
+        return []
+    if isinstance(source, Files) or all(map(_names_a_file, source)):
+        return list(source)
+    # A text may end like a file's name, but beside a real file the rest are mistyped names.
+    for item in source[:_MOST_NAMES]:
+        if isinstance(item, os.PathLike) or (_looks_like_a_path(item) and os.path.exists(item)):
+            other = next(each for each in source if not _names_a_file(each))
+            raise DataError(
+                f"The list names the file {item}, and also holds {other!r:.60}, which is none. "
+                "Give a list of files, or a list of rows."
+            )
+    return []
+
+
+def _looks_like_a_path(item: object) -> bool:
+    return isinstance(item, str) and len(item) < _LONGEST_NAME and bool(_PATH.fullmatch(item))
+
+
+def _names_a_file(item: object) -> bool:
+    if isinstance(item, os.PathLike) or _looks_like_a_path(item):
+        return True
+    return isinstance(item, str) and os.path.exists(os.path.expanduser(item))
 
 
 def name_of(part: Path) -> str:

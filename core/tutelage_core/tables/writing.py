@@ -5,8 +5,10 @@ import io
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 from tutelage_core.errors import DataError, UsageError
@@ -22,7 +24,7 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 def output_format(out: Path | None, chosen: str | None = None) -> str:
     """The chosen format, else that of the extension, else JSON Lines."""
     form = chosen or ("jsonl" if out is None else _EXTENSIONS.get(out.suffix.lower()))
-    if form is None or form not in _WRITERS:
+    if form is None or form not in _EXTENSIONS.values():
         raise UsageError(
             f"Cannot tell a format from {out}. End it in .jsonl, .csv or .parquet, or give --format."
         )
@@ -33,15 +35,23 @@ def output_format(out: Path | None, chosen: str | None = None) -> str:
     return form
 
 
-def write_rows(batches: Iterable[Batch], out: Path | None, form: str) -> None:
-    """To standard output, or to a file that appears only once it is whole."""
+def write_rows(
+    batches: Iterable[Batch], out: Path | None, form: str, example: dict[str, Any] | None = None
+) -> None:
+    """To standard output, or to a file that appears only once it is whole.
+
+    The `example` row gives the types of columns that may be blank throughout.
+    """
     if out is None:
-        _WRITERS[form](batches, sys.stdout.buffer)
+        _TEXT_WRITERS[form](batches, sys.stdout.buffer)
         return
     with atomic(out) as scratch, scratch.open("wb") as stream:
         if form == "csv":
             stream.write(b"\xef\xbb\xbf")  # without the mark, Excel takes UTF-8 for a legacy code page
-        _WRITERS[form](batches, stream)
+        if form == "parquet":
+            _write_parquet(batches, stream, example or {})
+        else:
+            _TEXT_WRITERS[form](batches, stream)
 
 
 def _send(text: str, stream: IO[bytes]) -> None:
@@ -113,47 +123,41 @@ def _as_string(value: Any) -> str:
     return _json(value) if isinstance(value, list | dict) else str(value)
 
 
-def _write_parquet(batches: Iterable[Batch], stream: IO[bytes]) -> None:
-    import pyarrow
-    import pyarrow.parquet
+def _write_parquet(batches: Iterable[Batch], stream: IO[bytes], example: dict[str, Any]) -> None:
+    """Batches wait in a temporary file, since the last row may widen a column's type."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
-    unfit = (pyarrow.ArrowException, OverflowError, UnicodeError)
-
-    def first_type(values: list[Any]) -> Any:
+    def column(values: list[Any]) -> Any:
         try:
-            found = pyarrow.array(values).type
-        except unfit:
-            return pyarrow.string()
-        if found == pyarrow.list_(pyarrow.null()):  # no row has had a label yet
-            return pyarrow.list_(pyarrow.string())
-        return pyarrow.string() if found == pyarrow.null() else found
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError):  # a column of several types
+            return pa.array([None if value is None else _as_string(value) for value in values])
 
-    def column(batch: Batch, field: Any) -> Any:
-        values = [row.get(field.name) for row in batch]
-        if field.type == pyarrow.string():
-            values = [None if value is None else _as_string(value) for value in values]
+    def widest(fields: list[Any]) -> Any:
         try:
-            return pyarrow.array(values).cast(field.type)
-        except unfit as error:
-            raise DataError(
-                f"Column {field.name!r} does not fit Parquet ({error}). Write JSON Lines or CSV."
-            ) from error
+            return pa.unify_schemas([pa.schema([each]) for each in fields], promote_options="permissive")[0]
+        except pa.ArrowException:
+            return fields[0].with_type(pa.string())
 
-    writer = None
+    seen: dict[str, list[Any]] = defaultdict(list)
     try:
-        for names, batch in _with_columns(batches):
-            if writer is None:
-                schema = pyarrow.schema(
-                    (name, first_type([row.get(name) for row in batch])) for name in names
-                )
-                writer = pyarrow.parquet.ParquetWriter(stream, schema)
-            writer.write_table(pyarrow.table([column(batch, field) for field in schema], schema=schema))
-    finally:
-        (writer or pyarrow.parquet.ParquetWriter(stream, pyarrow.schema([]))).close()
+        with TemporaryFile() as spool:
+            for batch in batches:
+                names = dict.fromkeys(name for row in batch for name in row)
+                table = pa.table({name: column([row.get(name) for row in batch]) for name in names})
+                with pa.ipc.new_stream(spool, table.schema) as writer:
+                    writer.write_table(table)
+                for field in (*table.schema, *pa.Table.from_pylist([example]).schema):
+                    seen[field.name] += [field] * (field not in seen[field.name])
+            schema, end = pa.schema(map(widest, seen.values())), spool.tell()
+            spool.seek(0)
+            with pq.ParquetWriter(stream, schema) as writer:
+                while spool.tell() < end:
+                    rows = pa.ipc.open_stream(spool).read_all().to_struct_array()
+                    writer.write_table(pa.Table.from_struct_array(rows.cast(pa.struct(schema))))
+    except (pa.ArrowException, UnicodeError) as error:
+        raise DataError(f"The rows do not fit Parquet ({error}). Write JSON Lines or CSV.") from error
 
 
-_WRITERS: dict[str, Callable[[Iterable[Batch], IO[bytes]], None]] = {
-    "jsonl": _write_jsonl,
-    "csv": _write_csv,
-    "parquet": _write_parquet,
-}
+_TEXT_WRITERS = {"jsonl": _write_jsonl, "csv": _write_csv}

@@ -2,25 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from tutelage_core.tasks import Floats, Task
-
-Device = Literal["auto", "cpu", "cuda"]
-Backend = Literal["auto", "onnx", "torch"]
-Precision = Literal["auto", "fp32", "fp16", "bf16", "int8"]
-
-
-@dataclass(frozen=True)
-class EngineOptions:
-    device: Device = "auto"
-    backend: Backend = "auto"
-    precision: Precision = "auto"
-    max_length: int | None = None
-    revision: str | None = None
-    threads: int | None = None
-    token_budget: int | None = None
-    task: Literal["single_label", "multi_label", "regression"] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from tutelage_core.errors import ModelError, UsageError
 from tutelage_core.student.bundle import Bundle
 from tutelage_core.student.featuriser import PART, Featuriser
 from tutelage_core.student.runtime import StudentGraph, check_pairs
-from tutelage_services.engines.base import Description, Encoded, EngineOptions, Outputs
+from tutelage_services.engines.base import Description, Encoded, Outputs
+from tutelage_services.settings import EngineOptions
 
 _TOKEN_BUDGET = 32768
 

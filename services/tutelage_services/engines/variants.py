@@ -4,8 +4,8 @@ import logging
 from typing import NamedTuple
 
 from tutelage_core.errors import ModelError
-from tutelage_services.engines.base import EngineOptions
 from tutelage_services.engines.devices import cuda_problem, gpu_memory
+from tutelage_services.settings import EngineOptions
 
 log = logging.getLogger("tutelage")
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tutelage_core.data.labels import label_key
 from tutelage_core.errors import ModelError
-from tutelage_core.labels import label_key
 from tutelage_core.storage import check_format
 from tutelage_core.tasks import Task, TaskKind
 from tutelage_services.engines.tokenizing import TokenRules

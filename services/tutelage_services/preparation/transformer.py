@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from tutelage_core.errors import ModelError
 from tutelage_core.runtime import usable_cores
-from tutelage_services.engines.base import Description, Encoded, EngineOptions, Outputs
+from tutelage_services.engines.base import Description, Encoded, Outputs
 from tutelage_services.engines.devices import gpu_memory
 from tutelage_services.engines.runners import splitting
 from tutelage_services.engines.variants import Variant, candidates
 from tutelage_services.preparation.parity import Verdict
 from tutelage_services.preparation.prepared import PreparedModel
+from tutelage_services.settings import EngineOptions
 
 log = logging.getLogger("tutelage")
 

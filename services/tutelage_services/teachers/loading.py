@@ -5,7 +5,7 @@ from typing import Any
 
 from tutelage_core.errors import EngineError
 from tutelage_core.student.bundle import find_bundle, open_bundle
-from tutelage_services.engines.base import EngineOptions
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.base import Teacher
 from tutelage_services.teachers.classifier import ClassifierTeacher
 from tutelage_services.teachers.student import StudentTeacher

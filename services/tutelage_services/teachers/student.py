@@ -1,8 +1,8 @@
 """A student, served like any classifier. Its manifest tells `--fallback` when to ask the teacher."""
 
 from tutelage_core.student.bundle import Bundle
-from tutelage_services.engines.base import EngineOptions
 from tutelage_services.engines.student import StudentEngine
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.classifier import ClassifierTeacher
 
 

@@ -11,9 +11,9 @@ import pytest
 from tests.tiny_models import reviews
 from tutelage_core.errors import ModelError
 from tutelage_services.engines import variants
-from tutelage_services.engines.base import EngineOptions
 from tutelage_services.engines.devices import cuda_problem, gpu_memory
 from tutelage_services.preparation import transformer
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 
 GPU_WHEEL = Path(sys.prefix) / "onnxruntime-gpu"

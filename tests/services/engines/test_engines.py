@@ -14,7 +14,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from tests.tiny_models import MAX_LENGTH, build_classifier, reviews
 from tutelage_core.errors import EngineError, ModelError
-from tutelage_services.engines.base import Encoded, EngineOptions, Outputs
+from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.runners import side_by_side, splitting
 from tutelage_services.engines.torch_runner import TorchRunner, bucket
@@ -24,6 +24,7 @@ from tutelage_services.preparation.encoder_graph import encoder_graph
 from tutelage_services.preparation.families import read_encoder
 from tutelage_services.preparation.original import load_original
 from tutelage_services.preparation.sources import in_folder
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 
 TEXTS = [

@@ -14,8 +14,8 @@ from safetensors.numpy import load_file, save_file
 
 from tests.tiny_models import MAX_LENGTH, build_classifier, build_encoder
 from tutelage_core.errors import FormatError, ModelError, StorageError
-from tutelage_services.engines.base import EngineOptions
 from tutelage_services.preparation import building, int8, original, transformer
+from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tutelage_core.gold import Gold
+from tutelage_core.data.gold import Gold
 from tutelage_core.tasks import Targets
 
 Rows = NDArray[np.int64]
@@ -18,7 +18,7 @@ _CHARACTERS_PER_TOKEN = 32
 
 
 @dataclass(frozen=True)
-class Encoded:
+class TokenisedGold:
     tokenizer: Any
     columns: dict[str, list[list[int]]]
     lengths: Rows
@@ -43,14 +43,14 @@ class Encoded:
         return [batches[index] for index in random.permutation(len(batches))]
 
 
-def encode(tokenizer: Any, gold: Gold, max_length: int) -> Encoded:
+def encode(tokenizer: Any, gold: Gold, max_tokens: int) -> TokenisedGold:
     def heads(texts: list[str]) -> list[str]:
-        return [text[: max_length * _CHARACTERS_PER_TOKEN] for text in texts]
+        return [text[: max_tokens * _CHARACTERS_PER_TOKEN] for text in texts]
 
     pairs = None if gold.pairs is None else heads(gold.pairs)
-    columns = dict(tokenizer(heads(gold.texts), pairs, truncation=True, max_length=max_length))
+    columns = dict(tokenizer(heads(gold.texts), pairs, truncation=True, max_length=max_tokens))
     lengths = np.array([len(ids) for ids in columns["input_ids"]], np.int64)
-    return Encoded(tokenizer, columns, lengths, gold.targets)
+    return TokenisedGold(tokenizer, columns, lengths, gold.targets)
 
 
 def sample(gold: Gold, count: int | None, seed: int) -> Gold:

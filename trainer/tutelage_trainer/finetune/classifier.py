@@ -11,9 +11,10 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tutelage_core.data.labels import label_key
 from tutelage_core.errors import ModelError, UsageError
 from tutelage_core.tasks import Targets, Task
-from tutelage_trainer.finetune.settings import Recipe
+from tutelage_trainer.finetune.settings import FinetuneSettings
 
 _PROBLEM_TYPES = {
     "single_label": "single_label_classification",
@@ -27,15 +28,15 @@ _MAX_OUTPUT_RATE = 5e-3
 _WEIGHT_DECAY = 0.01
 
 
-class Classifier:
-    """Regression trains on standardised values, whatever their unit; `finish` builds the unit back in."""
+class TunedModel:
+    """Regression trains on standardised values, and `restore_unit` builds their unit back in."""
 
-    def __init__(self, recipe: Recipe, task: Task, targets: Targets) -> None:
+    def __init__(self, base: str, settings: FinetuneSettings, task: Task, targets: Targets) -> None:
         self.task = task
-        torch.manual_seed(recipe.seed)
-        self.model, self.tokenizer, knows_labels = _load(recipe, task)
+        torch.manual_seed(settings.seed)
+        self.model, self.tokenizer, knows_labels = _load(base, settings, task)
         self._output = [module for module in self.model.modules() if isinstance(module, nn.Linear)][-1]
-        self._frozen = self._lower_layers(recipe.freeze_layers)
+        self._frozen = self._lower_layers(settings.freeze_layers)
         for module in self._frozen:
             module.requires_grad_(False)
         self._mean, self._spread = 0.0, 1.0
@@ -45,7 +46,7 @@ class Classifier:
             self._reset_output(targets)
 
     @property
-    def length_limit(self) -> int:
+    def most_tokens(self) -> int:
         """The most tokens that the model takes. RoBERTa's positions start after its padding id."""
         table = getattr(getattr(self.model.base_model, "embeddings", None), "position_embeddings", None)
         padding = getattr(table, "padding_idx", None)
@@ -98,7 +99,7 @@ class Classifier:
         return logits * self._spread + self._mean
 
     @torch.no_grad()
-    def finish(self) -> None:
+    def restore_unit(self) -> None:
         """Make the plain model answer in the user's unit."""
         if self.task.kind == "regression":
             self._output.weight.mul_(self._spread)
@@ -128,29 +129,29 @@ class Classifier:
         return [getattr(encoder, "embeddings", encoder.get_input_embeddings()), *stacks[0][:count]]
 
 
-def _load(recipe: Recipe, task: Task) -> tuple[Any, Any, bool]:
+def _load(base: str, settings: FinetuneSettings, task: Task) -> tuple[Any, Any, bool]:
     """The model, its tokenizer, and whether it already has a head for these labels."""
     # transformers reports the new head as if it were a fault, and draws bars into logs.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    source = {"revision": recipe.revision, "trust_remote_code": False}
+    source = {"revision": settings.revision, "trust_remote_code": False}
     try:
-        config = transformers.AutoConfig.from_pretrained(recipe.base, **source)
-        known = [str(config.id2label[index]).casefold() for index in sorted(config.id2label)]
-        if recipe.layers:
-            if recipe.layers > config.num_hidden_layers:
+        config = transformers.AutoConfig.from_pretrained(base, **source)
+        known = [label_key(str(config.id2label[index])) for index in sorted(config.id2label)]
+        if settings.layers:
+            if settings.layers > config.num_hidden_layers:
                 raise UsageError(
-                    f"--layers is {recipe.layers}, but the model has {config.num_hidden_layers}."
+                    f"--layers is {settings.layers}, but the model has {config.num_hidden_layers}."
                 )
-            config.num_hidden_layers = recipe.layers
+            config.num_hidden_layers = settings.layers
             if getattr(config, "layer_types", None):
-                config.layer_types = config.layer_types[: recipe.layers]
+                config.layer_types = config.layer_types[: settings.layers]
         config.id2label = dict(enumerate(task.labels))
         config.label2id = {label: index for index, label in enumerate(task.labels)}
         config.problem_type = _PROBLEM_TYPES[task.kind]
-        tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.base, **source)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(base, **source)
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-            recipe.base,
+            base,
             config=config,
             dtype=torch.float32,
             ignore_mismatched_sizes=True,
@@ -158,9 +159,9 @@ def _load(recipe: Recipe, task: Task) -> tuple[Any, Any, bool]:
             **source,
         )
     except (OSError, ValueError, SafetensorError) as error:
-        where = "folder" if Path(recipe.base).is_dir() else "Hub id or folder"
+        where = "folder" if Path(base).is_dir() else "Hub id or folder"
         raise ModelError(
-            f"Could not load {recipe.base}: {str(error).splitlines()[0]} "
+            f"Could not load {base}: {str(error).splitlines()[0]} "
             f"BASE is the {where} of a Hugging Face encoder, with its config, weights and tokenizer."
         ) from error
     drawn = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
@@ -168,14 +169,10 @@ def _load(recipe: Recipe, task: Task) -> tuple[Any, Any, bool]:
         n for n in drawn if n.startswith(f"{model.base_model_prefix}.") and ".pooler." not in n
     ):
         raise ModelError(
-            f"{recipe.base} lacks weights that its config needs, such as {lacking[0]}. Use another base."
+            f"{base} lacks weights that its config needs, such as {lacking[0]}. Use another base."
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise ModelError(
-            f"{recipe.base} has no tokenizer files. Save the model's tokenizer into that folder."
-        )
+        raise ModelError(f"{base} has no tokenizer files. Save the model's tokenizer into that folder.")
     if tokenizer.pad_token is None:
-        raise ModelError(
-            f"{recipe.base} has no padding token. Choose an encoder, such as a BERT or a RoBERTa."
-        )
-    return model, tokenizer, known == [label.casefold() for label in task.labels]
+        raise ModelError(f"{base} has no padding token. Choose an encoder, such as a BERT or a RoBERTa.")
+    return model, tokenizer, known == list(map(label_key, task.labels))

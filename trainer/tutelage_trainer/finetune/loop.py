@@ -1,6 +1,5 @@
 """The fine-tuning loop. Batches, dropout and the rate all follow from the step, so resuming is exact."""
 
-import logging
 import math
 import time
 from dataclasses import dataclass
@@ -12,25 +11,23 @@ from torch import Tensor
 
 from tutelage_core.errors import UsageError
 from tutelage_core.metrics import metric
-from tutelage_core.progress import Advance, duration, progress
+from tutelage_core.progress import Advance, duration, log, progress
 from tutelage_core.tasks import Floats
-from tutelage_trainer.checkpoints import Checkpoints
-from tutelage_trainer.finetune.batches import Encoded, Rows
-from tutelage_trainer.finetune.classifier import Classifier
-from tutelage_trainer.finetune.hardware import Hardware
-from tutelage_trainer.schedule import warmup_linear
-
-log = logging.getLogger("tutelage")
+from tutelage_trainer.finetune.batches import Rows, TokenisedGold
+from tutelage_trainer.finetune.classifier import TunedModel
+from tutelage_trainer.runs.checkpoints import Checkpoints
+from tutelage_trainer.training.hardware import MixedPrecision
+from tutelage_trainer.training.schedule import warmup_linear
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A recipe with every default filled in."""
+class EpochPlan:
+    """The settings that the loop needs, with every default filled in."""
 
     epochs: int
     learning_rate: float
     batch_size: int
-    max_length: int
+    max_length: int  # in tokens; stored under this name
     metric: str
     seed: int
 
@@ -44,11 +41,11 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Loop:
-    classifier: Classifier
-    train: Encoded
-    dev: Encoded
-    plan: Plan
-    hardware: Hardware
+    classifier: TunedModel
+    train: TokenisedGold
+    dev: TokenisedGold
+    plan: EpochPlan
+    hardware: MixedPrecision
 
     def run(self, checkpoints: Checkpoints, checkpoint_seconds: float) -> Outcome:
         """Leave the classifier with the weights that did best on dev."""

@@ -9,44 +9,61 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from tutelage_core.data.gold import Gold, GoldData
+from tutelage_core.data.labels import list_labels
 from tutelage_core.errors import DataError, UsageError
-from tutelage_core.gold import Gold, GoldData
-from tutelage_core.labels import list_labels
 from tutelage_core.metrics import check_metric, default_metric, measure
+from tutelage_core.options import absent_values
+from tutelage_core.runtime import usable_cores
 from tutelage_core.storage import atomic
-from tutelage_trainer.checkpoints import Checkpoints
 from tutelage_trainer.finetune.batches import encode, sample
-from tutelage_trainer.finetune.classifier import Classifier
-from tutelage_trainer.finetune.hardware import Hardware
-from tutelage_trainer.finetune.loop import Loop, Plan
-from tutelage_trainer.finetune.settings import Compute, Recipe, default_epochs, default_learning_rate
-from tutelage_trainer.finetune.tokenizer_fit import choose_max_length, warn_if_foreign
-from tutelage_trainer.run_folder import FINETUNE, claim, read_json, write_json
+from tutelage_trainer.finetune.classifier import TunedModel
+from tutelage_trainer.finetune.loop import EpochPlan, Loop
+from tutelage_trainer.finetune.settings import (
+    FinetuneCompute,
+    FinetuneSettings,
+    default_epochs,
+    default_learning_rate,
+)
+from tutelage_trainer.finetune.tokenizer_fit import choose_max_tokens, warn_if_foreign
+from tutelage_trainer.runs.checkpoints import Checkpoints
+from tutelage_trainer.runs.folder import FINETUNE, claim, read_json, write_json
+from tutelage_trainer.training.hardware import MixedPrecision, find_device, seeded
 
 FORMAT_VERSION = 1
+_CHECKPOINT_SECONDS = 120
 
 log = logging.getLogger("tutelage")
 
 
 def train_teacher(
-    recipe: Recipe, compute: Compute, gold: GoldData, out: Path, *, overwrite: bool
+    base: str,
+    settings: FinetuneSettings,
+    compute: FinetuneCompute,
+    gold: GoldData,
+    out: Path,
+    *,
+    overwrite: bool,
 ) -> dict[str, Any]:
     """Train or resume the teacher in `out`, and return what its `metrics.json` holds."""
-    if Path(recipe.base).resolve() == out.resolve():
+    if Path(base).resolve() == out.resolve():
         raise UsageError("--out is BASE itself, which would be lost. Choose another folder.")
     if not gold.train or not gold.dev:
         raise DataError("There are too few labelled rows to hold any out. Add rows, or give --dev.")
-    task, train, dev = gold.task, sample(gold.train, recipe.max_rows, recipe.seed), gold.dev
+    task, train, dev = gold.task, sample(gold.train, settings.max_rows, settings.seed), gold.dev
 
     # All that can be refused comes before the claim, so that a mistyped --overwrite run costs no teacher.
-    hardware = Hardware(compute)
-    classifier = Classifier(recipe, task, train.targets)
-    warn_if_foreign(classifier.tokenizer, train, recipe.base)
-    plan = _plan(recipe, classifier, train)
+    hardware = MixedPrecision(find_device(compute), compute.precision)
+    classifier = TunedModel(base, settings, task, train.targets)
+    warn_if_foreign(classifier.tokenizer, train, base)
+    plan = _plan(settings, classifier, train)
     contents = {"base_weights": classifier.digest(), "train": _digest(train), "dev": _digest(dev)}
-    config = asdict(recipe) | asdict(plan) | {"task": task.kind, "labels": task.labels} | contents
+    config = (
+        asdict(settings) | asdict(plan) | {"base": base, "task": task.kind, "labels": task.labels} | contents
+    )
+    del config["transfer_seed"]  # the digest of dev covers it
 
-    with claim(out, config, overwrite=overwrite, layout=FINETUNE):
+    with claim(out, config, overwrite=overwrite, layout=FINETUNE, absent=absent_values(FinetuneSettings)):
         if all((out / name).exists() for name in ("metrics.json", "config.json", "model.safetensors")):
             log.info("%s already holds this teacher. Pass --overwrite to train it again.", out)
             return read_json(out / "metrics.json")
@@ -57,7 +74,9 @@ def train_teacher(
         train_ids, dev_ids = (encode(classifier.tokenizer, rows, plan.max_length) for rows in (train, dev))
         checkpoints = Checkpoints(out / "checkpoints")
         loop = Loop(classifier, train_ids, dev_ids, plan, hardware)
-        outcome = loop.run(checkpoints, compute.checkpoint_seconds)
+        seconds = _CHECKPOINT_SECONDS if compute.checkpoint_seconds is None else compute.checkpoint_seconds
+        with seeded(plan.seed, hardware.device, compute.threads or usable_cores()):
+            outcome = loop.run(checkpoints, seconds)
         _save(classifier, train, plan.max_length, out)
         metrics: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
@@ -78,16 +97,18 @@ def train_teacher(
     return metrics
 
 
-def _plan(recipe: Recipe, classifier: Classifier, train: Gold) -> Plan:
-    metric = recipe.metric or default_metric(classifier.task, train.targets)
+def _plan(settings: FinetuneSettings, classifier: TunedModel, train: Gold) -> EpochPlan:
+    metric = settings.metric or default_metric(classifier.task, train.targets)
     check_metric(metric, classifier.task)
-    return Plan(
-        epochs=recipe.epochs or default_epochs(len(train), recipe.batch_size),
-        learning_rate=recipe.learning_rate or default_learning_rate(classifier.model.config.hidden_size),
-        batch_size=recipe.batch_size,
-        max_length=choose_max_length(classifier.tokenizer, train, classifier.length_limit, recipe.max_length),
+    return EpochPlan(
+        epochs=settings.epochs or default_epochs(len(train), settings.batch_size),
+        learning_rate=settings.learning_rate or default_learning_rate(classifier.model.config.hidden_size),
+        batch_size=settings.batch_size,
+        max_length=choose_max_tokens(
+            classifier.tokenizer, train, classifier.most_tokens, settings.max_length
+        ),
         metric=metric,
-        seed=recipe.seed,
+        seed=settings.seed,
     )
 
 
@@ -97,9 +118,9 @@ def _digest(gold: Gold) -> str:
     return hashlib.sha256(rows.encode()).hexdigest()[:16]
 
 
-def _save(classifier: Classifier, train: Gold, max_length: int, out: Path) -> None:
-    classifier.finish()
-    notes = {"format_version": FORMAT_VERSION, "pairs": classifier.task.pairs, "max_length": max_length}
+def _save(classifier: TunedModel, train: Gold, max_tokens: int, out: Path) -> None:
+    classifier.restore_unit()
+    notes = {"format_version": FORMAT_VERSION, "pairs": classifier.task.pairs, "max_length": max_tokens}
     classifier.model.config.tutelage = notes
     # The config appears last and in one step, so that a folder which has one holds a whole model.
     with atomic(out / "config.json") as config, TemporaryDirectory(".partial", ".teacher.", out) as folder:

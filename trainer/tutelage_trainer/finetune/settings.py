@@ -1,49 +1,37 @@
-"""What decides a fine-tuned teacher, and what only decides where and how it is computed."""
+"""What decides a fine-tuned teacher."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
-from tutelage_core.errors import UsageError
-
-Device = Literal["auto", "cpu", "cuda"]
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+from tutelage_core.data.options import SeedOptions
+from tutelage_core.options import TaskOption, option
+from tutelage_trainer.training.settings import Compute, TrainingPrecision
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """A setting left as None follows the base model and the data."""
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(TaskOption, SeedOptions):
+    """None leaves a setting to the base model and the data."""
 
-    base: str
-    revision: str | None = None
-    epochs: int | None = None
-    learning_rate: float | None = None
-    batch_size: int = 32
-    max_length: int | None = None
-    max_rows: int | None = None
-    layers: int | None = None
-    freeze_layers: int = 0
-    metric: str | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name in ("epochs", "learning_rate", "batch_size", "max_length", "max_rows", "layers"):
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise UsageError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
-        for name in ("freeze_layers", "seed"):
-            if not 0 <= getattr(self, name) < 2**31:
-                raise UsageError(f"--{name.replace('_', '-')} must be from 0 to {2**31 - 1}.")
+    revision: str | None = option(None, "BASE's branch, tag or commit.", "REV")
+    epochs: int | None = option(None, "Passes over the rows. Default: 3, more for few rows.", ge=1)
+    learning_rate: float | None = option(
+        None, "The encoder's peak rate. Default: 5e-5 at width 768, 2e-4 at 384.", gt=0
+    )
+    batch_size: int = option(32, "Rows a step.", ge=1)
+    max_length: int | None = option(
+        None, "Tokens kept of a row. Default: enough for 99% of rows, 128 to 512.", ge=1
+    )
+    max_rows: int | None = option(None, "Train on a random sample of this many rows.", ge=1)
+    layers: int | None = option(None, "Keep only this many lower layers: quicker to train and serve.", ge=1)
+    freeze_layers: int = option(
+        0, "Leave the embeddings and this many lower layers as they are: quicker to train.", ge=0
+    )
+    metric: str | None = option(None, "What chooses the best epoch. Default: by the task.", "NAME")
 
 
-@dataclass(frozen=True)
-class Compute:
-    """These may change between a run and its resumption."""
-
-    device: Device = "auto"
-    precision: Precision = "auto"
-    threads: int | None = None
-    checkpoint_seconds: float = 120
+@dataclass(frozen=True, kw_only=True)
+class FinetuneCompute(Compute):
+    precision: TrainingPrecision = option("auto", "auto mixes in 16 bits where that is quicker.")
 
 
 def default_learning_rate(width: int) -> float:

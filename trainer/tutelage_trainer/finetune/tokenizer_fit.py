@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tutelage_core.data.gold import Gold
 from tutelage_core.errors import UsageError
-from tutelage_core.gold import Gold
 from tutelage_trainer.finetune.batches import encode, sample
 
 log = logging.getLogger("tutelage")
@@ -19,7 +19,7 @@ _MAX_UNKNOWN_SHARE = 0.05
 _MIN_BYTES_PER_TOKEN = 2.5
 
 
-def choose_max_length(tokenizer: Any, gold: Gold, limit: int, asked: int | None) -> int:
+def choose_max_tokens(tokenizer: Any, gold: Gold, limit: int, asked: int | None) -> int:
     """By default long enough for 99% of the rows, and never so short that a somewhat longer text is cut."""
     least = tokenizer.num_special_tokens_to_add(pair=gold.pairs is not None) + 2
     if asked is not None and not least <= asked <= limit:

@@ -1,16 +1,1 @@
-"""The students. To add one, write its `Encoder` in a file here and name it in `STUDENTS`."""
-
-from tutelage_core.errors import UsageError
-from tutelage_trainer.students.base import Encoder
-from tutelage_trainer.students.bow import Bow
-from tutelage_trainer.students.cnn import Cnn
-from tutelage_trainer.students.gru import Gru
-from tutelage_trainer.students.ngram import Ngram
-
-STUDENTS: dict[str, type[Encoder]] = {"bow": Bow, "ngram": Ngram, "cnn": Cnn, "gru": Gru}
-
-
-def find_student(name: str) -> type[Encoder]:
-    if name not in STUDENTS:
-        raise UsageError(f"There is no student {name!r}. Choose from {', '.join(STUDENTS)}.")
-    return STUDENTS[name]
+"""The students: their networks, vocabulary, warm start and export."""

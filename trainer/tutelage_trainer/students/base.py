@@ -21,7 +21,7 @@ class Recipe:
     dropout: float
 
 
-class Encoder(nn.Module):
+class TextEncoder(nn.Module):
     """Padding (id 0, on the right) must not change a row's vector, and a row may be all padding."""
 
     recipe: ClassVar[Recipe]

@@ -3,17 +3,17 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tutelage_trainer.students.base import Encoder, Recipe
-from tutelage_trainer.students.table import Table
+from tutelage_trainer.students.base import Recipe, TextEncoder
+from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.writer import Writer
 
 
-class Bow(Encoder):
+class Bow(TextEncoder):
     recipe = Recipe(width=64, passes=4, batch_size=256, learning_rate=5e-3, dropout=0.0)
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
         super().__init__(words, width, dropout)
-        self.words = Table(words, width)
+        self.words = EmbeddingTable(words, width)
         self.dropout = nn.Dropout(dropout)
         self.out_width = width
 

@@ -4,22 +4,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tutelage_trainer.students.base import Encoder, Recipe
+from tutelage_trainer.students.base import Recipe, TextEncoder
 from tutelage_trainer.students.pooling import Attention
-from tutelage_trainer.students.table import Table
+from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.writer import Writer
 
 _DILATIONS = (1, 2, 4)
 
 
-class Cnn(Encoder):
+class Cnn(TextEncoder):
     """A convolution is a dense layer over a word and two neighbours, which is faster on short rows."""
 
     recipe = Recipe(width=64, passes=5, batch_size=128, learning_rate=7e-3, dropout=0.2)
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
         super().__init__(words, width, dropout)
-        self.words = Table(words, width)
+        self.words = EmbeddingTable(words, width)
         self.dropout = nn.Dropout(dropout)
         self.layers = nn.ModuleList(nn.Linear(3 * width, width) for _ in _DILATIONS)
         self.pool = Attention(width)

@@ -5,20 +5,20 @@ import torch
 from torch import Tensor, nn
 
 from tutelage_core.onnx_graph import Operand, ints
-from tutelage_trainer.students.base import Encoder, Recipe
+from tutelage_trainer.students.base import Recipe, TextEncoder
 from tutelage_trainer.students.pooling import Attention
-from tutelage_trainer.students.table import Table
+from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.writer import Writer, constant
 
 
-class Gru(Encoder):
+class Gru(TextEncoder):
     """The backward direction is a second layer over each row reversed, so that padding stays last."""
 
     recipe = Recipe(width=64, passes=4, batch_size=128, learning_rate=8e-3, dropout=0.2)
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
         super().__init__(words, width, dropout)
-        self.words = Table(words, width)
+        self.words = EmbeddingTable(words, width)
         self.dropout = nn.Dropout(dropout)
         self.rightward = nn.GRU(width, width, batch_first=True)
         self.leftward = nn.GRU(width, width, batch_first=True)
@@ -28,7 +28,8 @@ class Gru(Encoder):
     def forward(self, ids: Tensor) -> Tensor:
         rows, length = ids.shape
         places = torch.arange(length, device=ids.device)
-        mirrored = (ids > 0).sum(dim=1, keepdim=True) - 1 - places
+        # Up to the last word, since a text may itself hold the padding token.
+        mirrored = ((ids > 0) * (places + 1)).amax(dim=1, keepdim=True) - 1 - places
         mirrored = torch.where(mirrored < 0, places, mirrored)
         order = (mirrored + length * torch.arange(rows, device=ids.device).unsqueeze(1)).flatten()
 
@@ -42,7 +43,8 @@ class Gru(Encoder):
 
     def write(self, graph: Writer, ids: str) -> str:
         mask = graph.mask(ids)
-        lengths = graph.cast(graph.op("ReduceSum", mask, ints(1, 2), keepdims=0), np.int32)
+        words_to_come = graph.op("Sign", graph.op("CumSum", mask, np.int64(1), reverse=1))
+        lengths = graph.cast(graph.op("ReduceSum", words_to_come, ints(1, 2), keepdims=0), np.int32)
         states = graph.op(
             "GRU",
             graph.op("Transpose", graph.embed(self.words, ids), perm=[1, 0, 2]),

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from tutelage_core.student.runtime import INPUTS
 from tutelage_core.tasks import Floats, Targets, Task
-from tutelage_trainer.students.base import Encoder
+from tutelage_trainer.students.base import TextEncoder
 from tutelage_trainer.students.writer import Writer, constant
 
 
@@ -16,7 +16,7 @@ class Network(nn.Module):
     offset: Tensor  # with `scale`, brings a regression's output to the range of its values
     scale: Tensor
 
-    def __init__(self, encoder: Encoder, task: Task) -> None:
+    def __init__(self, encoder: TextEncoder, task: Task) -> None:
         super().__init__()
         self.encoder = encoder
         self.pairs = task.pairs

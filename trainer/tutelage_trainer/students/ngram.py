@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from tutelage_core.student.featuriser import Ids
-from tutelage_trainer.students.base import Encoder, Recipe
-from tutelage_trainer.students.table import Table
+from tutelage_trainer.students.base import Recipe, TextEncoder
+from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.writer import Writer
 
 # An n-gram's key is its word ids as the digits of one number. It stays the same when words are added.
@@ -20,14 +20,14 @@ _BYTES_BESIDE_A_ROW = 24  # its scale, its key in the weights, and its key and n
 _COUNTED = 8_000_000  # distinct keys held at once
 
 
-class Ngram(Encoder):
+class Ngram(TextEncoder):
     recipe = Recipe(width=64, passes=3, batch_size=256, learning_rate=5e-3, dropout=0.3)
     keys: Tensor  # of each row of `ngrams`, ascending; row 0 is for every key that is not there
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
         super().__init__(words, width, dropout)
-        self.words = Table(words, width)
-        self.ngrams = Table(1, width, spread=0.002)
+        self.words = EmbeddingTable(words, width)
+        self.ngrams = EmbeddingTable(1, width, spread=0.002)
         self.register_buffer("keys", torch.tensor([-1]))
         self.dropout = dropout
         self.out_width = width

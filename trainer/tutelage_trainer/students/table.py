@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class Table(nn.Module):
+class EmbeddingTable(nn.Module):
     """Row 0 is padding, and stays zero."""
 
     def __init__(self, rows: int, width: int, spread: float = 0.02) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from tutelage_core.onnx_graph import Graph, Operand, ints
-from tutelage_trainer.students.table import Table
+from tutelage_trainer.students.table import EmbeddingTable
 
 SCALE = "_scale"  # the ending of the name under which a quantised table's scales are stored
 _DTYPES: dict[str, type[np.generic]] = {"F32": np.float32, "I8": np.int8}
@@ -28,12 +28,12 @@ class Writer(Graph):
             self._header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             self._start = file.tell()
 
-    def embed(self, table: Table, ids: str) -> str:
+    def embed(self, table: EmbeddingTable, ids: str) -> str:
         """[rows, words] to [rows, words, width]."""
         values, scales = self._gather(table, ids)
         return self.op("Mul", values, scales) if scales else values
 
-    def total(self, table: Table, ids: str) -> str:
+    def total(self, table: EmbeddingTable, ids: str) -> str:
         """[rows, words] to [rows, width]."""
         values, scales = self._gather(table, ids)
         if not scales:
@@ -58,7 +58,7 @@ class Writer(Graph):
         start, end = (0, -by) if by > 0 else (-by, np.iinfo(np.int64).max)
         return self.op("Slice", padded, ints(start), ints(end), ints(1))
 
-    def _gather(self, table: Table, ids: str) -> tuple[str, str | None]:
+    def _gather(self, table: EmbeddingTable, ids: str) -> tuple[str, str | None]:
         name = self._names[table]
         values = self.op("Gather", self._stored(name), ids)
         if name + SCALE not in self._header:

@@ -1,15 +1,18 @@
 """Share a budget of words between real and made-up rows, with no row twice and none from dev."""
 
 import gc
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
+from typing import Any
 
+from tutelage_core.errors import DataError
+from tutelage_core.progress import log
 from tutelage_core.tables import Row
-from tutelage_trainer.settings import Mix
 from tutelage_trainer.transfer.real import Real, RowSource, sample_real
-from tutelage_trainer.transfer.rows import Shape
+from tutelage_trainer.transfer.rows import DevRows, Shape
+from tutelage_trainer.transfer.settings import TransferSettings
 from tutelage_trainer.transfer.synthetic import Synthesiser
 
 # Made-up rows come from this much real text whatever the budget, so that a larger budget repeats them.
@@ -20,13 +23,13 @@ _HELD_OUT_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class Material:
+class TransferText:
     """What a transfer set is made of."""
 
     gold: Sequence[Row]
     unlabeled: Sequence[RowSource]
     shape: Shape
-    dev: Set[bytes]  # keys of rows that must stay out; with none, the plan holds out its own
+    dev: Sequence[Row]  # they stay out; with none, the plan holds out its own
     vocabulary: Sequence[str] = ()
     unk_token: str | None = None
     pairs: bool = False
@@ -39,6 +42,16 @@ class Plan:
     held_out: list[Row] = field(default_factory=list)
     dev_rows: int = 0  # of the user's text, left out because dev has them
     coverage: float = 1.0  # the share of the user's text that is in the set
+
+    def facts(self) -> dict[str, Any]:
+        return {"words": self.words, "coverage": self.coverage, "dev_rows_left_out": self.dev_rows}
+
+    def announce(self, rows: int) -> None:
+        sources = ", ".join(f"{name} {words:,}" for name, words in self.words.items())
+        size = f"{rows:,} rows from {sum(self.words.values()):,} words ({sources})"
+        log.info("Transfer set: %s, covering %.0f%% of your text.", size, 100 * self.coverage)
+        if self.dev_rows:
+            log.info("Rows kept out of it because they stand in dev: %s.", f"{self.dev_rows:,}")
 
 
 @contextmanager
@@ -54,16 +67,15 @@ def _no_collection() -> Iterator[None]:
 
 
 @_no_collection()
-def plan_transfer(material: Material, budget: int, mix: Mix, seed: int) -> Plan:
-    shares = mix.shares(material.pairs)
+def plan_transfer(text: TransferText, settings: TransferSettings, seed: int, rules: int = 2) -> Plan:
+    log.info("Planning the transfer set.")
+    budget, shares, dev = settings.budget, _shares(dict(settings.mix), text.pairs), DevRows(text.dev, rules)
     quota = int(budget * shares.pop("real"))
-    sample = sample_real(
-        material.gold, material.unlabeled, material.shape, material.dev, max(quota, _POOL_WORDS), seed
-    )
+    sample = sample_real(text.gold, text.unlabeled, text.shape, dev, max(quota, _POOL_WORDS), seed)
     plan = Plan(dev_rows=sample.dev_rows)
-    seen = set(material.dev)
+    seen = set(dev.keys)
     pool = _first(sample.rows, _POOL_WORDS)
-    if not material.dev:
+    if not text.dev:
         held_out = pool[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY][:_HELD_OUT_ROWS]
         plan.held_out = [item.row for item in held_out]
         seen = {item.key for item in held_out}
@@ -77,9 +89,9 @@ def plan_transfer(material: Material, budget: int, mix: Mix, seed: int) -> Plan:
 
     maker = Synthesiser(
         [item.row for item in pool if item.key not in seen],
-        material.shape,
-        material.vocabulary,
-        material.unk_token,
+        text.shape,
+        text.vocabulary,
+        text.unk_token,
     )
     seen.update(item.key for item in real)
     streams = {"vocabulary": maker.vocabulary, "spans": maker.spans, "augmented": maker.augmented}
@@ -88,12 +100,26 @@ def plan_transfer(material: Material, budget: int, mix: Mix, seed: int) -> Plan:
     for name in [name for name in streams if shares[name]]:
         quota = int(left * shares[name] / sum(shares.values()))
         plan.words[name], dry = _draw(
-            streams[name](Random(f"{seed} {name}")), quota, material.shape, seen, plan.rows
+            streams[name](Random(f"{seed} {name}")), quota, text.shape, seen, plan.rows
         )
         left -= plan.words[name] if dry else quota
         del shares[name]
     Random(seed).shuffle(plan.rows)
+    if not plan.rows:
+        raise DataError(
+            "There is no text for the teacher to label. Give --train or --unlabeled, or a larger --budget."
+        )
+    if not text.dev and not plan.held_out:  # too little real text to spare any
+        count = min(len(plan.rows) // _HELD_OUT_EVERY, _HELD_OUT_ROWS)
+        plan.held_out, plan.rows = plan.rows[: max(count, 1)], plan.rows[count:]
     return plan
+
+
+def _shares(weights: dict[str, float], pairs: bool) -> dict[str, float]:
+    if pairs:  # a span or a word alone is no pair
+        made_up = weights["augmented"] + weights["spans"] + weights["vocabulary"]
+        weights.update(augmented=made_up, spans=0, vocabulary=0)
+    return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
 
 def _first(rows: list[Real], words: int) -> list[Real]:

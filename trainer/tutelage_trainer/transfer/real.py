@@ -6,14 +6,15 @@ Each row has a priority that no budget changes, so a larger sample begins with t
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import NamedTuple
 from zlib import crc32
 
+from tutelage_core.student.words import words_key
 from tutelage_core.tables import Row
-from tutelage_trainer.transfer.rows import Measured, Shape, words_key
+from tutelage_trainer.transfer.rows import DevRows, Shape, SplitRow
 
 RowSource = Callable[[], Iterable[Row]]
 
@@ -40,7 +41,7 @@ class Sample:
 
 
 def sample_real(
-    gold: Sequence[Row], unlabeled: Sequence[RowSource], shape: Shape, dev: Set[bytes], room: int, seed: int
+    gold: Sequence[Row], unlabeled: Sequence[RowSource], shape: Shape, dev: DevRows, room: int, seed: int
 ) -> Sample:
     """The gold texts, then `room` words in all of unlabeled text, leaning to what reads like gold."""
     sample = Sample()
@@ -50,9 +51,9 @@ def sample_real(
     kept: set[bytes] = set()
     held = 0
 
-    def offer(item: Measured, priority: float) -> None:
+    def offer(item: SplitRow, priority: float) -> None:
         nonlocal held
-        if item.key in dev:
+        if item in dev:
             sample.dev_rows += 1
             return
         if item.key in kept or not item.words:
@@ -70,7 +71,7 @@ def sample_real(
             held -= dropped.words
             sample.complete = False
 
-    for item, _ in _pieces(gold, shape, dev, shape.max_length):
+    for item, _ in _pieces(gold, shape, dev, shape.max_words):
         offer(item, _GOLD_PRIORITY)
     for item, whole in chain.from_iterable(_pieces(source(), shape, dev, shape.long) for source in unlabeled):
         score = sum(map(likeness.get, item.words, repeat(0.0)))
@@ -84,9 +85,7 @@ def _mixed(value: int) -> int:
     return (value * 0x9E3779B97F4A7C15 >> 32) & 0xFFFFFFFF
 
 
-def _pieces(
-    rows: Iterable[Row], shape: Shape, dev: Set[bytes], longest: int
-) -> Iterator[tuple[Measured, bool]]:
+def _pieces(rows: Iterable[Row], shape: Shape, dev: DevRows, longest: int) -> Iterator[tuple[SplitRow, bool]]:
     """Each row or its pieces, and whether it is the whole row."""
     for row in rows:
         two_texts = row.pair is not None or row.teacher_text is not None  # which cannot be cut in step
@@ -94,10 +93,10 @@ def _pieces(
         if not two_texts and shape.split == "words" and len(row.text) > _LONG_WORD * longest:
             pieces = list(shape.pieces(row.text))
             words = [word for piece in pieces for word in piece.words]
-            whole = Measured(row, words, words_key(words))
+            whole = SplitRow(row, words, words_key(words))
         else:
             pieces, whole = None, shape.measure(row)
-        if len(whole.words) <= longest or whole.key in dev:
+        if len(whole.words) <= longest or whole in dev:
             yield whole, True
         elif two_texts:
             yield shape.measure(shape.cut(row)), False

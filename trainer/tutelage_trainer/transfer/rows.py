@@ -1,33 +1,36 @@
-"""How transfer rows are compared, measured and cut."""
+"""How transfer rows are measured and cut."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import NamedTuple
 
-from tutelage_core.student.featuriser import Split, splitter
-from tutelage_core.student.words import join_words, split_words, written_words
+from tutelage_core.data.rows import row_digest
+from tutelage_core.options import Split
+from tutelage_core.student.featuriser import splitter
+from tutelage_core.student.words import join_words, split_words, words_key, words_key_of, written_words
 from tutelage_core.tables import Row
 
 # A full stop after an initial or a title such as "Mr" ends nothing.
 _SENTENCE_END = re.compile(r"([.!?…।؟](?<!\b[A-Z]\.)(?<!\b[DMSJ][rst]\.)['\"”’)]?\s|[。！？\n]+)")
 
 
-class Measured(NamedTuple):
+class SplitRow(NamedTuple):
     row: Row
     words: list[str]  # of both texts
-    key: bytes
+    key: bytes  # of the words; it also seeds the row's place in the draw
 
 
-def row_key(text: str, pair: str | None = None) -> bytes:
-    """Equal for rows of the same words, however they are spaced and cased."""
-    return words_key(split_words(text), split_words(pair) if pair else [])
+class DevRows:
+    """What must stay out of a transfer set: the dev rows, and what a student would read as one of them."""
 
+    def __init__(self, rows: Sequence[Row], rules: int) -> None:
+        self.keys = {words_key_of(*row[:2]) for row in rows}
+        self._digests = {row_digest(*row[:2]) for row in rows if rules > 1}
 
-def words_key(words: Iterable[str], pair_words: Iterable[str] = ()) -> bytes:
-    return blake2b(f"{' '.join(words)}\t{' '.join(pair_words)}".encode(), digest_size=12).digest()
+    def __contains__(self, item: SplitRow) -> bool:
+        return item.key in self.keys or (bool(self._digests) and row_digest(*item.row[:2]) in self._digests)
 
 
 @dataclass(frozen=True)
@@ -36,23 +39,23 @@ class Shape:
 
     typical: int
     long: int
-    max_length: int
+    max_words: int
     split: Split = "words"
 
     def within(self, limit: int) -> "Shape":
         return Shape(
             min(self.typical, self.long, limit),
             min(self.long, limit),
-            min(self.max_length, limit),
+            min(self.max_words, limit),
             self.split,
         )
 
-    def measure(self, row: Row) -> Measured:
+    def measure(self, row: Row) -> SplitRow:
         words, pair_words = split_words(row.text), split_words(row.pair) if row.pair else []
         key = words_key(words, pair_words)
         if self.split == "spaces":
-            return Measured(row, row.text.split() + (row.pair or "").split(), key)
-        return Measured(row, words + pair_words if pair_words else words, key)
+            return SplitRow(row, row.text.split() + (row.pair or "").split(), key)
+        return SplitRow(row, words + pair_words if pair_words else words, key)
 
     def words(self, text: str) -> list[str]:
         return text.split() if self.split == "spaces" else written_words(text)
@@ -65,16 +68,16 @@ class Shape:
         text, pair = self._cut(row.text), row.pair and self._cut(row.pair)
         return Row(text, pair, row.teacher_text)
 
-    def pieces(self, text: str) -> Iterator[Measured]:
+    def pieces(self, text: str) -> Iterator[SplitRow]:
         """A document in pieces of about the typical length, which end where its sentences do."""
         held: list[str] = []
         held_words: list[str] = []
 
-        def release() -> Measured:
+        def release() -> SplitRow:
             row, words = Row(" ".join(held)), held_words.copy()
             held.clear()
             held_words.clear()
-            return self.measure(row) if self.split == "spaces" else Measured(row, words, words_key(words))
+            return self.measure(row) if self.split == "spaces" else SplitRow(row, words, words_key(words))
 
         parts = _SENTENCE_END.split(text)
         for sentence in map(str.__add__, parts[::2], [*parts[1::2], ""]):
@@ -91,12 +94,12 @@ class Shape:
         if held:
             yield release()
 
-    def _windows(self, words: list[str]) -> Iterator[Measured]:
+    def _windows(self, words: list[str]) -> Iterator[SplitRow]:
         size = math.ceil(len(words) / math.ceil(len(words) / self.typical))
         for start in range(0, len(words), size):
             yield self.measure(Row(self.join(words[start : start + size])))
 
     def _cut(self, text: str) -> str:
-        if len(text) <= self.max_length or len(splitter(self.split, text)) <= self.max_length:
+        if len(text) <= self.max_words or len(splitter(self.split, text)) <= self.max_words:
             return text
-        return self.join(self.words(text)[: self.max_length])
+        return self.join(self.words(text)[: self.max_words])

@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 
 import msgpack
 
+from tutelage_core.data.labeled import Part
 from tutelage_core.errors import DataError, UsageError
-from tutelage_core.labeled import Part
 from tutelage_core.progress import progress
 from tutelage_core.storage import atomic
 from tutelage_core.tables import TableOptions, read_texts

@@ -8,11 +8,19 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from tutelage.workflows.label.corpus import Corpus, Reading, input_files
-from tutelage_core.labeled import MANIFEST, PIECE_ROWS, Identity, LabeledSet, Manifest, part_path, read_footer
+from tutelage_core.data.labeled import (
+    MANIFEST,
+    PIECE_ROWS,
+    Identity,
+    LabeledManifest,
+    LabeledSet,
+    part_path,
+    read_footer,
+)
 from tutelage_core.progress import progress
 from tutelage_core.storage import atomic
 from tutelage_core.tables import TableOptions
-from tutelage_trainer.run_folder import Layout, claim
+from tutelage_trainer.runs.folder import Layout, claim
 
 log = logging.getLogger("tutelage")
 
@@ -26,7 +34,7 @@ class LabelJob:
     overwrite: bool = False
 
 
-class Labeller(Protocol):
+class PartLabeller(Protocol):
     teacher: Identity
 
     def label(self, corpus: Corpus, wanted: Set[int], teacher: Identity) -> Generator[tuple[int, bytes]]:
@@ -38,12 +46,12 @@ class LabelResult(NamedTuple):
     fresh_rows: int
 
 
-def label(job: LabelJob, open_labeller: Callable[[], AbstractContextManager[Labeller]]) -> LabelResult:
+def label(job: LabelJob, open_labeller: Callable[[], AbstractContextManager[PartLabeller]]) -> LabelResult:
     with input_files(job.inputs, job.out) as files, open_labeller() as labeller:
         pairs = labeller.teacher.task.pairs or job.table.pair_column is not None
         teacher = replace(labeller.teacher, task=replace(labeller.teacher.task, pairs=pairs))
         corpus = Corpus(Reading(files, job.table, pairs, job.part_rows))
-        manifest = Manifest(teacher, corpus.digest, corpus.rows, job.part_rows)
+        manifest = LabeledManifest(teacher, corpus.digest, corpus.rows, job.part_rows)
         written = sorted(path.name for path in job.out.glob(f"part-{'[0-9]' * 7}.parquet"))
         layout = Layout("label", "_job.json", (MANIFEST, *written))
         with claim(job.out, asdict(manifest), overwrite=job.overwrite, layout=layout):
@@ -52,7 +60,7 @@ def label(job: LabelJob, open_labeller: Callable[[], AbstractContextManager[Labe
             return LabelResult(LabeledSet(job.out), fresh_rows)
 
 
-def _fill(out: Path, manifest: Manifest, corpus: Corpus, labeller: Labeller) -> int:
+def _fill(out: Path, manifest: LabeledManifest, corpus: Corpus, labeller: PartLabeller) -> int:
     missing = frozenset(number for number in range(manifest.parts) if not read_footer(out, number, manifest))
     if not missing:
         return 0

@@ -6,9 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from tutelage.workflows.label.corpus import Corpus
-from tutelage.workflows.teacher import TeacherOptions, open_teacher
-from tutelage_core.labeled import Identity, Part
+from tutelage.workflows.options import TeacherOptions
+from tutelage.workflows.teacher import open_teacher
+from tutelage_core.data.labeled import Identity, Part
 from tutelage_proto.blocking import TeacherClient
+from tutelage_trainer.labels.labeller import identify
 
 # The teacher works on the next part while the last is written and the one after is read.
 _PARTS_IN_FLIGHT = 2
@@ -17,9 +19,7 @@ _PARTS_IN_FLIGHT = 2
 class ClientLabeller:
     def __init__(self, client: TeacherClient) -> None:
         self._client = client
-        info = client.info()
-        longest = info.limits.max_length
-        self.teacher = Identity(info.as_task(), info.fingerprint, min(client.max_length or longest, longest))
+        self.teacher = identify(client)
 
     def label(self, corpus: Corpus, wanted: Set[int], teacher: Identity) -> Generator[tuple[int, bytes]]:
         def ask(part: Part) -> tuple[int, bytes]:
@@ -41,6 +41,6 @@ class ClientLabeller:
 
 
 @contextmanager
-def open_local(options: TeacherOptions) -> Iterator[ClientLabeller]:
-    with open_teacher(options) as client:
+def open_local(options: TeacherOptions, threads: int | None = None) -> Iterator[ClientLabeller]:
+    with open_teacher(options, threads=threads) as client:
         yield ClientLabeller(client)

@@ -10,13 +10,13 @@ import msgpack
 
 from tutelage.extras import explain_missing_extra
 from tutelage.workflows.label.corpus import Corpus
+from tutelage_core.data.labeled import Identity, Part
 from tutelage_core.errors import TeacherChangedError
-from tutelage_core.labeled import Identity, Part
 from tutelage_services.batching.batcher import Batcher
 from tutelage_services.batching.queries import TextQuery
-from tutelage_services.engines.base import Description, EngineOptions
+from tutelage_services.engines.base import Description
 from tutelage_services.metrics import Metrics
-from tutelage_services.settings import Capacity
+from tutelage_services.settings import Capacity, EngineOptions
 from tutelage_services.teachers.base import Teacher
 from tutelage_services.teachers.loading import load_teacher
 
@@ -24,7 +24,7 @@ Batch = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Model:
+class TeacherModel:
     name: str
     options: EngineOptions
 
@@ -34,7 +34,7 @@ class Model:
             return load_teacher(self.name, self.options)
 
 
-def describe(model: Model) -> Description:
+def describe(model: TeacherModel) -> Description:
     return replace(model.load().description, seen_rows=None)
 
 
@@ -46,7 +46,7 @@ def read_parts(_: Batch, corpus: Corpus, wanted: Set[int]) -> Iterator[Batch]:
 class Actor:
     """The server's teacher and batcher, with no HTTP around them."""
 
-    def __init__(self, model: Model, teacher: Identity) -> None:
+    def __init__(self, model: TeacherModel, teacher: Identity) -> None:
         self._model, self._teacher = model, teacher
         self._loop = asyncio.Runner()
         # Loaded with the first part: Ray keeps only the text of an error that a constructor raises.

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import cast
 
 from tutelage.workflows.label.corpus import Corpus
-from tutelage.workflows.label.ray_actor import Actor, Model, describe, read_parts
+from tutelage.workflows.label.ray_actor import Actor, TeacherModel, describe, read_parts
 from tutelage.workflows.label.ray_session import ray_session
-from tutelage.workflows.teacher import TeacherOptions, teacher_urls
+from tutelage.workflows.options import TeacherOptions
+from tutelage.workflows.teacher import engine_options, teacher_names, teacher_urls
+from tutelage_core.data.labeled import Identity
 from tutelage_core.errors import TutelageError, UsageError
-from tutelage_core.labeled import Identity
-from tutelage_services.engines.base import EngineOptions, Precision
+from tutelage_services.settings import Precision
 
 log = logging.getLogger("tutelage")
 
@@ -32,11 +33,13 @@ class Pool:
     gpus: int
 
 
-def plan_pool(resources: dict[str, float], options: TeacherOptions, actors: int | None) -> Pool:
+def plan_pool(
+    resources: dict[str, float], options: TeacherOptions, actors: int | None, threads: int | None = None
+) -> Pool:
     """As many actors as the cluster holds: one a GPU if it has any, else one a CPU."""
     cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-    on_gpu = options.device == "cuda" or (options.device == "auto" and gpus > 0)
-    each = options.threads or (max(1, min(_CPUS_A_GPU, cpus // gpus)) if on_gpu and gpus else 1)
+    on_gpu = options.teacher_device == "cuda" or (options.teacher_device == "auto" and gpus > 0)
+    each = threads or (max(1, min(_CPUS_A_GPU, cpus // gpus)) if on_gpu and gpus else 1)
     room = min(gpus, cpus // each) if on_gpu else cpus // each
     if actors and os.environ.get("RAY_ADDRESS"):
         if actors > room:
@@ -53,28 +56,21 @@ def plan_pool(resources: dict[str, float], options: TeacherOptions, actors: int 
 
 
 class RayLabeller:
-    def __init__(self, options: TeacherOptions, actors: int | None) -> None:
+    def __init__(self, options: TeacherOptions, actors: int | None, threads: int | None) -> None:
         import ray
 
-        self._pool = pool = plan_pool(ray.cluster_resources(), options, actors)
-        name = options.teachers[0]
+        self._pool = pool = plan_pool(ray.cluster_resources(), options, actors, threads)
+        name = teacher_names(options)[0]
         folder = Path(name).expanduser()
-        engine = EngineOptions(
-            device="cuda" if pool.gpus else "cpu",
-            backend=options.backend,
-            precision=options.precision,
-            revision=options.revision,
-            threads=pool.cpus,
-            task=options.task,
-        )
-        model = Model(str(folder.absolute()) if folder.exists() else name, engine)
+        engine = replace(engine_options(options), device="cuda" if pool.gpus else "cpu", threads=pool.cpus)
+        model = TeacherModel(str(folder.absolute()) if folder.exists() else name, engine)
         log.info("Starting the teacher %s on Ray. A node's first start prepares it.", name)
         # On an actor's hardware, which this node may lack. `max_calls` frees the memory afterwards.
         probe = ray.remote(num_cpus=pool.cpus, num_gpus=pool.gpus, max_calls=1)(describe)
         with _our_errors():
             found = ray.get(probe.remote(model))
-        longest = found.max_tokens
-        self.teacher = Identity(found.task, found.fingerprint, min(options.max_length or longest, longest))
+        most = min(options.teacher_max_length or found.max_tokens, found.max_tokens)
+        self.teacher = Identity(found.task, found.fingerprint, most)
         # Nodes may differ in what `auto` or a branch name means to them.
         pinned = replace(engine, precision=cast(Precision, found.precision), revision=found.revision)
         self._model = replace(model, options=pinned)
@@ -107,14 +103,16 @@ class RayLabeller:
 
 
 @contextmanager
-def open_ray(options: TeacherOptions, actors: int | None = None) -> Iterator[RayLabeller]:
-    if teacher_urls(options.teachers):
+def open_ray(
+    options: TeacherOptions, actors: int | None = None, threads: int | None = None
+) -> Iterator[RayLabeller]:
+    if teacher_urls(teacher_names(options)):
         raise UsageError(
             "--engine ray loads the model in each actor, so --teacher must be a Hub id or a folder. "
             "For a served teacher, leave --engine out."
         )
     with ray_session():
-        yield RayLabeller(options, actors)
+        yield RayLabeller(options, actors, threads)
 
 
 @contextmanager

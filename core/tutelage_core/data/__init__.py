@@ -1,0 +1,1 @@
+"""Rows with their labels: gold, how labels and rows are matched, the dev slice and the labeled set."""

@@ -1,0 +1,209 @@
+"""Loads gold rows: reads them, settles the task, matches the labels and holds out a dev slice."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
+
+import numpy as np
+
+from tutelage_core.data.dev_slice import choose_dev
+from tutelage_core.data.labels import Matching, label_key, list_labels, match_labels
+from tutelage_core.data.rows import row_digest
+from tutelage_core.data.targets import as_classes, as_label_sets, as_values, infer_kind
+from tutelage_core.errors import DataError, UsageError
+from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
+from tutelage_core.tables.columns import is_number
+from tutelage_core.tasks import Targets, Task, TaskKind
+
+log = logging.getLogger("tutelage")
+
+_TOTALS = ("total", "totals", "grand total", "sum", "average")
+
+
+@dataclass(frozen=True)
+class Gold:
+    texts: list[str]
+    pairs: list[str] | None
+    targets: Targets
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], targets: Targets) -> "Gold":
+        pairs = None if rows[0].pair is None else [row.pair or "" for row in rows]
+        return cls([row.text for row in rows], pairs, targets)
+
+    def rows(self) -> list[Row]:
+        return list(map(Row, self.texts, self.pairs or repeat(None)))
+
+    def take(self, rows: Sequence[int]) -> "Gold":
+        pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
+        return Gold([self.texts[row] for row in rows], pairs, self.targets[list(rows)])
+
+    def digests(self) -> list[bytes]:
+        return list(map(row_digest, self.texts, self.pairs or repeat(None)))
+
+
+@dataclass(frozen=True)
+class GoldData:
+    task: Task
+    train: Gold | None
+    dev: Gold | None
+    unlabeled: list[Row]  # the rows whose label is blank
+    matching: Matching | None = None  # for `check_matching`
+
+
+def load_gold(
+    train: Source | None,
+    dev: Source | None,
+    options: TableOptions | None = None,
+    *,
+    known: Task | None = None,
+    kind: TaskKind | None = None,
+    label_map: Mapping[str, str] | None = None,
+    seed: int = 0,
+) -> GoldData:
+    """`known` is the task of a teacher or a student: targets then follow its columns.
+
+    Without `dev`, a slice of `train` is held out; it is None only when no class has two rows.
+    """
+    pairs = True if known and known.pairs else None
+    train_records, unlabeled = _read(train, options, pairs)
+    dev_records, more = _read(dev, options, pairs)
+    records = train_records + dev_records
+    kind = kind or (known.kind if known else None)
+    if known and kind and (kind == "regression") != (len(known.labels) == 1) and kind != "multi_label":
+        raise UsageError(f"The model has {len(known.labels)} outputs, which does not fit --task {kind}.")
+    if not records:
+        if known is None or kind is None:
+            raise UsageError(
+                "There is nothing to learn from. Give labelled rows with --train, or a --teacher."
+            )
+        return GoldData(replace(known, kind=kind), None, None, [])
+
+    kind = kind or infer_kind(records)
+    matching = None
+    if kind == "regression":
+        labels, targets = (
+            known.labels if known else ("value",),
+            np.array(as_values(records), np.float32),
+        )
+    else:
+        matching, targets = _classes(records, kind, known, label_map or {})
+        labels = matching.names
+    paired = _paired(records)
+    task = replace(known, kind=kind, labels=labels, pairs=paired) if known else Task(kind, labels, paired)
+    second = [(record.row.pair or "").strip() for record in records] if paired else None
+    gold = Gold([record.row.text.strip() for record in records], second, targets)
+
+    first, held = list(range(len(train_records))), list(range(len(train_records), len(records)))
+    if first:
+        _check_classes(task, targets[first], records[0].place, alone=known is None)
+        digests = gold.digests()
+        if dev is None:
+            chosen = choose_dev(digests, kind, targets, seed)
+            held = [row for row in first if digests[row] in chosen]
+            first = [row for row in first if digests[row] not in chosen]
+            log.info("Holding out %s of %s gold rows as dev.", f"{len(held):,}", f"{len(gold):,}")
+        else:
+            trained = set(digests[: len(first)])
+            if shared := sum(digests[row] in trained for row in held):
+                log.warning(
+                    "%d of %d dev rows also stand in train, which flatters dev scores.", shared, len(held)
+                )
+    train_gold, dev_gold = (gold.take(rows) if rows else None for rows in (first, held))
+    return GoldData(task, train_gold, dev_gold, unlabeled + more, matching)
+
+
+def _read(
+    source: Source | None, options: TableOptions | None, pairs: bool | None
+) -> tuple[list[Record], list[Row]]:
+    """The labelled records of a source, and its rows with a blank label."""
+    if source is None:
+        return [], []
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the given rows"
+    labelled, unlabeled, textless = [], [], []
+    for record in read_records(source, options, labels=True, pairs=pairs):
+        if not (record.row.text.strip() or (record.row.pair or "").strip()):
+            textless += [record] * (record.label is not None)
+        elif record.label is None:
+            unlabeled.append(record.row)
+        else:
+            labelled.append(record)
+    if not labelled:
+        raise DataError(
+            f"No row of {name} has both a text and a label. Check the file and --label-column; "
+            "text without labels goes to --unlabeled."
+        )
+    last = labelled[-1]
+    sums_up = label_key(last.row.text).rstrip(":") in _TOTALS and is_number(str(last.label))
+    if sums_up and all(record.label != last.label for record in labelled[:-1]):
+        raise DataError(f"{last.where} looks like a row of totals, not an example. Remove it.")
+    if textless:
+        log.warning(
+            "Rows with a label and no text are left out: %d, first at %s.", len(textless), textless[0].where
+        )
+    if unlabeled:
+        log.info("Rows of %s with a blank label, taken as unlabeled text: %d.", name, len(unlabeled))
+    return labelled, unlabeled
+
+
+def _paired(records: Sequence[Record]) -> bool:
+    one_of_each = {record.row.pair is not None: record for record in reversed(records)}
+    if len(one_of_each) == 2:
+        raise DataError(
+            f"{one_of_each[True].where} has a pair of texts, and {one_of_each[False].where} has one text. "
+            "Give all files the same columns, or name them with --text-column and --pair-column."
+        )
+    return True in one_of_each
+
+
+def _classes(
+    records: Sequence[Record], kind: TaskKind, known: Task | None, label_map: Mapping[str, str]
+) -> tuple[Matching, Targets]:
+    if kind == "single_label":
+        rows = as_classes(records)
+    else:
+        rows = as_label_sets(records, known.labels if known else ())
+    places: dict[str, str] = {}
+    for record, row in zip(records, rows, strict=True):
+        for label in row:
+            if label not in places:
+                places[label] = record.where
+    counts = Counter(label for row in rows for label in row)
+    matching = match_labels(counts, places, known.labels if known else None, label_map)
+    if not matching.names:
+        raise DataError(
+            f"{records[0].where} and all other rows have an empty list of labels. Label some rows."
+        )
+    if kind == "single_label":
+        return matching, np.array([matching.columns[label] for (label,) in rows], np.int64)
+    targets = np.zeros((len(rows), len(matching.names)), np.int64)
+    for at, row in enumerate(rows):
+        targets[at, [matching.columns[label] for label in row]] = 1
+    return matching, targets
+
+
+def _check_classes(task: Task, targets: Targets, place: str, *, alone: bool) -> None:
+    """`alone`: no model brings classes of its own."""
+    if task.kind == "regression":
+        return
+    single = task.kind == "single_label"
+    counts = np.bincount(targets, minlength=len(task.labels)) if single else targets.sum(axis=0)
+
+    def having(rows: int) -> str:
+        return list_labels(task.labels[at] for at in np.flatnonzero(counts == rows))
+
+    if alone and single and np.count_nonzero(counts) < 2:
+        raise DataError(
+            f"Every row of {place.rpartition(',')[0]} has the label {task.labels[int(counts.argmax())]!r}. "
+            "A classifier needs two classes or more: add rows, or check --label-column."
+        )
+    if having(1):
+        log.warning("Only one row has the label %s; it stays in train. Is it a typing mistake?", having(1))
+    if having(0):
+        log.warning("No gold training row has the label %s.", having(0))

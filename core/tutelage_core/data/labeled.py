@@ -1,0 +1,182 @@
+"""A labeled set: the folder of Parquet parts that `label` writes and `distill --labeled` reads.
+
+Part N holds input rows `N * part_rows` onwards, and appears whole or not at all. So the parts that
+exist are all the state that a resumed job needs. Our other files start with `_` or `.`, which
+Parquet readers skip.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
+from pydantic import TypeAdapter
+
+from tutelage_core.errors import DataError, FormatError
+from tutelage_core.storage import atomic, check_format
+from tutelage_core.tasks import Floats, Task
+
+FORMAT_VERSION = 1
+MANIFEST = "_labeled.json"
+PIECE_ROWS = 4096  # of a row group, which is what a reader holds in memory
+
+_ANSWERS = {
+    "single_label": ("label", pa.string()),
+    "multi_label": ("labels", pa.list_(pa.string())),
+    "regression": ("value", pa.float32()),
+}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Which teacher gave the labels."""
+
+    task: Task
+    fingerprint: str
+    max_length: int  # in tokens; stored under this name
+
+
+@dataclass(frozen=True)
+class LabeledManifest:
+    """Written after the last part, so it also marks the set as finished."""
+
+    teacher: Identity
+    input_digest: str
+    rows: int
+    part_rows: int
+
+    @property
+    def parts(self) -> int:
+        return -(-self.rows // self.part_rows)
+
+    def rows_of(self, number: int) -> range:
+        return range(self.rows)[number * self.part_rows : (number + 1) * self.part_rows]
+
+    def write(self, folder: Path) -> None:
+        with atomic(folder / MANIFEST) as scratch:
+            fields = {"format_version": FORMAT_VERSION, **asdict(self)}
+            scratch.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "LabeledManifest":
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise DataError(
+                f"{folder} is not a finished labeled set: it has no {MANIFEST}. "
+                "Give the --out folder of `tutelage label`; if that job was stopped, run it again."
+            )
+        try:
+            fields = dict(json.loads(path.read_bytes()))
+            check_format(f"The labeled set {folder}", fields.get("format_version"), FORMAT_VERSION)
+            return TypeAdapter(cls).validate_python(fields)
+        except (OSError, TypeError, ValueError) as error:
+            raise FormatError(
+                f"{path} is damaged or unreadable. Run the same `tutelage label` command again."
+            ) from error
+
+
+class Part(NamedTuple):
+    """Consecutive input rows, which become one file."""
+
+    number: int
+    first_row: int
+    texts: list[str]
+    pairs: list[str] | None
+
+    def encode(
+        self, teacher: Identity, logits: Floats, token_counts: ArrayLike, truncated: ArrayLike
+    ) -> bytes:
+        """The Parquet file of these rows with the teacher's answers."""
+        task, rows = teacher.task, len(self.texts)
+        answer, answer_type = _ANSWERS[task.kind]
+        columns: dict[str, Any] = {
+            "row": np.arange(self.first_row, self.first_row + rows, dtype=np.int64),
+            "text": pa.array(self.texts, pa.large_string()),
+            **({"text_pair": pa.array(self.pairs, pa.large_string())} if task.pairs else {}),
+            "logits": pa.FixedSizeListArray.from_arrays(logits.ravel(), len(task.labels)),
+            answer: pa.array(task.name(task.decide(logits)), answer_type),
+            "token_count": np.asarray(token_counts, np.int32),
+            "truncated": np.asarray(truncated, np.bool_),
+            "fingerprint": pa.repeat(teacher.fingerprint, rows),
+        }
+        facts = {
+            "fingerprint": teacher.fingerprint,
+            "labels": task.labels,
+            "first_row": self.first_row,
+            "tokens": int(columns["token_count"].sum()),
+        }
+        sink = pa.BufferOutputStream()
+        table = pa.table(columns, metadata={"tutelage": json.dumps(facts)})
+        pq.write_table(table, sink, row_group_size=PIECE_ROWS, compression="zstd", write_page_checksum=True)
+        return bytes(sink.getvalue())
+
+
+def part_path(folder: Path, number: int) -> Path:
+    return folder / f"part-{number:07d}.parquet"
+
+
+class Footer(NamedTuple):
+    tokens: int
+    pieces: int
+
+
+def read_footer(folder: Path, number: int, manifest: LabeledManifest) -> Footer | None:
+    """None unless the part is there, whole, and the one that the manifest expects."""
+    rows = manifest.rows_of(number)
+    try:
+        footer = pq.read_metadata(part_path(folder, number))
+        facts = json.loads(footer.metadata[b"tutelage"])
+        found = (facts["fingerprint"], facts["first_row"], footer.num_rows)
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
+        return None
+    expected = (manifest.teacher.fingerprint, rows.start, len(rows))
+    return Footer(facts["tokens"], footer.num_row_groups) if found == expected else None
+
+
+def _damaged(path: Path) -> FormatError:
+    return FormatError(
+        f"{path} is missing, damaged or from another labeled set. "
+        "Delete it if it is there, and run the same `tutelage label` command again."
+    )
+
+
+class LabeledSet:
+    """A finished labeled set, read a piece (a row group) at a time and in any order."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        manifest = LabeledManifest.read(self.folder)
+        self.identity = manifest.teacher
+        self.rows = manifest.rows
+        self.digest = hashlib.sha256(json.dumps(asdict(manifest), sort_keys=True).encode()).hexdigest()
+        self.tokens = 0
+        self._pieces: list[tuple[Path, int]] = []
+        for number in range(manifest.parts):
+            path, footer = part_path(self.folder, number), read_footer(self.folder, number, manifest)
+            if footer is None:
+                raise _damaged(path)
+            self.tokens += footer.tokens
+            self._pieces += [(path, group) for group in range(footer.pieces)]
+
+    @property
+    def pieces(self) -> int:
+        return len(self._pieces)
+
+    def read(self, piece: int) -> tuple[list[str], list[str] | None, Floats]:
+        """The texts, their pairs if the task has them, and the teacher's logits."""
+        path, group = self._pieces[piece]
+        columns = ["text", "logits", *(["text_pair"] if self.identity.task.pairs else [])]
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as part:
+                table = part.read_row_group(group, columns=columns, use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            raise _damaged(path) from error
+        logits = np.array(table["logits"].combine_chunks().flatten(), np.float32)
+        pairs = table["text_pair"].to_pylist() if self.identity.task.pairs else None
+        return table["text"].to_pylist(), pairs, logits.reshape(len(table), -1)

@@ -1,0 +1,121 @@
+"""Reads a file's label cells as classes, sets of labels or numbers, and tells which of the three they are."""
+
+import logging
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from tutelage_core.data.labels import label_key
+from tutelage_core.errors import DataError
+from tutelage_core.tables import Record
+from tutelage_core.tables.columns import is_number
+from tutelage_core.tables.records import Label
+from tutelage_core.tasks import TaskKind
+
+log = logging.getLogger("tutelage")
+
+_COMMA_NUMBER = re.compile(r"[-+]?\d[\d.\s]*(,\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+
+
+def infer_kind(records: Sequence[Record]) -> TaskKind:
+    cells = Counter(record.label for record in records)
+    if any(isinstance(cell, tuple) and len(cell) != 1 for cell in cells):
+        return "multi_label"
+    written = [cell for cell in cells if isinstance(cell, str)]
+    numbers = [cell for cell in written if is_number(cell)]
+    fractions = [cell for cell in numbers if not float(cell).is_integer()]
+    commas = [cell for cell in written if "," in cell]
+    if commas and all(map(_COMMA_NUMBER.fullmatch, written)):
+        record = next(record for record in records if record.label == commas[0])
+        raise DataError(
+            f"{record.where}: the label {record.label!r} could be a number with a decimal comma or two class "
+            "numbers. Pass --task regression or --task multi_label."
+        )
+    if fractions and sum(cells[cell] for cell in numbers) > len(records) / 2:
+        log.info(
+            "Labels such as %s are read as values to predict (regression); --task changes that.", fractions[0]
+        )
+        return "regression"
+    # "Food, drink" is one class unless its parts also stand in other cells.
+    sets = {frozenset(map(label_key, _split(cell))): cell for cell in written}
+    uses = Counter(label for labels in sets for label in labels)
+    for labels, cell in sets.items():
+        if len(labels) > 1 and (cell.startswith("[") or all(uses[label] > 1 for label in labels)):
+            log.info(
+                "Labels such as %r are read as several for a row (multi-label); --task changes that.", cell
+            )
+            return "multi_label"
+    if len(cells) > max(20, len(records) / 2):
+        record = records[0]
+        fix = "For values, pass --task regression" if numbers == written else "Check --label-column"
+        raise DataError(
+            f"{record.where}: {len(records):,} rows have {len(cells):,} different labels, such as "
+            f"{record.label!r:.60}. {fix}; if they really are classes, pass --task single_label."
+        )
+    return "single_label"
+
+
+def _split(cell: Label) -> tuple[str, ...]:
+    """Takes a,b and a;b and a|b, and a list as pandas saves one: ['a', 'b'] or [0 3]."""
+    if not isinstance(cell, str):
+        return cell or ()
+    if cell.startswith("[") and cell.endswith("]"):
+        quoted = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]
+        spaced = re.fullmatch(r"[\d.\s]+", cell[1:-1])
+        parts = quoted or (cell[1:-1].split() if spaced else cell[1:-1].split(","))
+    else:
+        parts = re.split(r"[,;|，、；]", cell)
+    return tuple(part.strip() for part in parts if part.strip())
+
+
+def _class(label: str) -> str:
+    """pandas writes class 1 as 1.0 once the column has a blank."""
+    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
+
+
+def as_classes(records: Sequence[Record]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+    for record in records:
+        labels = (record.label,) if isinstance(record.label, str) else record.label or ()
+        if len(labels) != 1:
+            raise DataError(
+                f"{record.where} has {len(labels)} labels, and the task has one for each row. "
+                "Keep one, or pass --task multi_label."
+            )
+        rows.append((_class(labels[0]),))
+    return rows
+
+
+def as_label_sets(records: Sequence[Record], model_names: Sequence[str] = ()) -> list[tuple[str, ...]]:
+    whole = set(map(label_key, model_names))
+    cells = [record.label for record in records]
+    rows = [
+        (cell,) if isinstance(cell, str) and label_key(cell) in whole else tuple(map(_class, _split(cell)))
+        for cell in cells
+    ]
+    # Lists of one length with only 0 and 1 in them mark columns; they do not name classes 0 and 1.
+    widths = {len(row) for row in rows}
+    if len(widths) == 1 and min(widths) > 1 and all(label in ("0", "1") for row in rows for label in row):
+        return [tuple(str(at) for at, mark in enumerate(row) if mark == "1") for row in rows]
+    return rows
+
+
+def as_values(records: Sequence[Record]) -> list[float]:
+    cells = [unicodedata.normalize("NFKC", row[0]).replace("−", "-") for row in as_classes(records)]
+    commas = [cell for cell in cells if "," in cell]
+    # 1,5 is a decimal comma; 1,500 is one only beside others that cannot be thousands.
+    decimal_comma = not any("." in cell for cell in cells) and not all(map(_THOUSANDS.fullmatch, commas))
+    values = []
+    for record, cell in zip(records, cells, strict=True):
+        cell = cell.replace(",", ".") if decimal_comma else cell
+        if not is_number(cell) or not math.isfinite(float(cell)) or abs(float(cell)) > 1e30:
+            raise DataError(
+                f"{record.where}: the label {record.label!r:.60} is no plain number, as regression needs. "
+                "Write it like 1234.5 or leave the cell blank; for classes, pass --task single_label."
+            )
+        values.append(float(cell))
+    return values

@@ -1,0 +1,85 @@
+import json
+import re
+import unicodedata
+from pathlib import Path
+
+import pytest
+import regex
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tutelage_core.student import words
+from tutelage_core.student.featuriser import Featuriser, pad
+from tutelage_core.student.words import Memo, fold, join_words, split_words, written_words
+
+MANUAL = (Path(__file__).parents[3] / "docs" / "students.md").read_text(encoding="utf-8")
+VECTORS = json.loads(re.search(r"```json\n(\{\s*\"vocabulary.*?)```", MANUAL, re.DOTALL)[1])
+TRICKY = st.text(" \n\u00a0\u2028\u200b\u0301\u0308aNtsü'’[]unk<>.-1好コไัΣßﬁ😀¨", max_size=40)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("A fine film!", "a fine film !"),
+        ("Doesn’t", "does n't"),
+        ("does n't", "does n't"),
+        ("it's 'so-so'", "it 's ' so - so '"),
+        ("15.4寸很好abc", "15 . 4 寸 很 好 abc"),
+        ("हिन्दी भाषा", "हिन्दी भाषा"),
+        ("مُمتاز جداً", "مُمتاز جداً"),
+        ("ดีมาก", "ดี ม า ก"),
+        ("좋은 영화", "좋은 영화"),
+        ("ＦＵＬＬ Straße", "full strasse"),
+        ("ok❤️😀", "ok ❤️ 😀"),
+        ("a[UNK]b <unk>", "a [unk] b <unk>"),
+    ],
+)
+def test_words_of_any_script(text, expected):
+    assert split_words(text) == expected.split()
+
+
+@pytest.mark.parametrize(("text", "ids"), VECTORS["vectors"])
+def test_the_manuals_vectors(text, ids):
+    assert Featuriser(VECTORS["vocabulary"], VECTORS["max_length"]).ids(text) == ids
+
+
+@given(TRICKY | st.text(max_size=40) | st.text(st.characters(max_codepoint=127), max_size=40))
+def test_the_shortcuts_give_the_words_of_the_manuals_pattern(text):
+    pattern = regex.compile(re.search(r"```regex\n(.*?)```", MANUAL, re.DOTALL)[1], regex.V1 | regex.VERBOSE)
+    assert split_words(text) == [match[0] for match in pattern.finditer(fold(text))]
+
+
+@given(TRICKY, st.integers(1, 8))
+def test_a_long_text_is_cut_where_a_short_one_is(text, max_length):
+    vocabulary = ["[pad]", "[unk]", *sorted(set(split_words(text)) - {"[unk]"})[::2], "##ts"]
+    whole, cut = Featuriser(vocabulary, 1000), Featuriser(vocabulary, max_length)
+    assert cut.ids(text) == cut.ids(" " * 100 + text) == whole.ids(text)[:max_length]
+
+
+def test_case_composition_and_line_breaks_change_nothing():
+    featuriser = Featuriser(["[pad]", "[unk]", "über", "film"], 8)
+    forms = ["über film", "ÜBER\nFilm\n", unicodedata.normalize("NFD", "Über\u2028film"), "über\u00a0film"]
+    assert [featuriser.ids(form) for form in forms] == [[2, 3]] * 4
+
+
+def test_presplit_text_is_taken_as_it_stands():
+    featuriser = Featuriser(["[PAD]", "酒店", "Good", "[UNK]"], 8, "spaces")
+    assert featuriser.ids("酒店 Good good Goodness <unk>") == [1, 2, 3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "text", ["It doesn't work, sadly.", "酒店很好,服务一般", "A well-made film (really)!"]
+)
+def test_joined_words_read_as_they_were_written(text):
+    assert join_words(written_words(text)) == text
+
+
+def test_the_memo_is_bounded(monkeypatch):
+    monkeypatch.setattr(words.Memo, "LIMIT", 10)
+    memo = Memo(len)
+    assert [memo["x" * size] for size in range(100)] == list(range(100))
+    assert len(memo) <= 10
+
+
+def test_empty_rows_are_padded_to_one_column():
+    assert pad([b"", b""]).tolist() == [[0], [0]]

@@ -1,0 +1,59 @@
+"""What an earlier release stored must open whole. The samples are never rewritten."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tutelage import Student
+from tutelage.workflows.config import read_config
+from tutelage_core.errors import FormatError
+from tutelage_core.options import build
+from tutelage_core.student.bundle import open_bundle
+from tutelage_core.tables import Row
+from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.labels.labeller import Labeller
+from tutelage_trainer.labels.store import LabelStore, store_path
+from tutelage_trainer.students.export import reopen
+
+FROZEN = Path(__file__).parents[1] / "frozen"
+EXPECTED = json.loads((FROZEN / "bundles-v1" / "expected.json").read_bytes())
+
+
+@pytest.mark.parametrize("name", EXPECTED["logits"])
+def test_a_bundle_gives_the_logits_that_it_gave_and_can_train_again(name):
+    path, texts = FROZEN / "bundles-v1" / name, EXPECTED["texts"]
+    model = reopen(open_bundle(path))
+    np.testing.assert_allclose(Student.load(path).logits(texts), EXPECTED["logits"][name], atol=1e-4)
+    np.testing.assert_allclose(
+        model.logits([model.featuriser.pack(texts)]), EXPECTED["logits"][name], atol=1e-4
+    )
+
+
+def test_a_label_store_is_found_by_its_teacher_and_answers_without_it(tmp_path):
+    path = shutil.copy(FROZEN / "labels-v1" / store_path("frozen", 32).name, tmp_path)
+    with closing(LabelStore(Path(path))) as store:
+        answers = Labeller(None, store).label([Row("a fine film"), Row("很好", "差")], features=True)
+    assert answers.logits.tolist() == [[-1.5, 2.25], [0.5, -0.125]]
+    assert answers.features.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert answers.tokens == 11
+
+
+def test_a_runs_config_is_still_a_config():
+    settings = build(Settings, read_config(FROZEN / "config-v1.json"))
+    assert (settings.student, settings.width, settings.mix["real"]) == ("gru", 4, 0.85)
+
+
+def test_newer_formats_are_refused_by_name(tmp_path):
+    bundle = shutil.copytree(FROZEN / "bundles-v1" / "bow", tmp_path / "bow")
+    (bundle / "manifest.json").write_text('{"format_version": 2}')
+    (tmp_path / "new.toml").write_text("format_version = 2")
+    with closing(sqlite3.connect(tmp_path / "new.sqlite")) as store:
+        store.execute("PRAGMA user_version = 2")
+    for load, name in [(Student.load, "bow"), (read_config, "new.toml"), (LabelStore, "new.sqlite")]:
+        with pytest.raises(FormatError, match=f"{name} has format version 2.*Upgrade"):
+            load(tmp_path / name)

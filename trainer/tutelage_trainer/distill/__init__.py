@@ -1,0 +1,1 @@
+"""One run from top to bottom: its settings, inputs, results, summary and report."""

@@ -1,0 +1,144 @@
+"""The user's data for a run: what was given, and what it holds once read."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tutelage_core.data.gold import Gold, GoldData, load_gold
+from tutelage_core.data.labeled import LabeledSet
+from tutelage_core.data.labels import label_key, list_labels
+from tutelage_core.errors import DataError, UsageError
+from tutelage_core.student.bundle import Bundle, Manifest
+from tutelage_core.student.featuriser import PADDING, splitter
+from tutelage_core.tables import Row, Source, TableOptions, content_digest, read_texts, read_vocabulary
+from tutelage_core.tasks import Task
+from tutelage_proto.messages import Info
+from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.transfer.real import RowSource
+from tutelage_trainer.transfer.rows import Shape
+
+_MEASURED_ROWS = 2000  # of unlabeled text, when there is no gold to take lengths from
+_MAX_WORDS = (64, 512)  # the range of the default
+_PADDING = re.compile(r"\s*|\W+pad(ding)?\W+|_+pad_*", re.IGNORECASE)
+_LONGEST_PIECE = 96  # when there is no gold
+
+
+@dataclass(frozen=True)
+class Inputs:
+    train: Source | None = None
+    dev: Source | None = None
+    unlabeled: Sequence[Source] = ()
+    labeled: LabeledSet | None = None
+    vocabulary: Path | None = None
+    start: Bundle | None = None
+    options: TableOptions = field(default_factory=TableOptions)
+    label_map: Mapping[str, str] = field(default_factory=dict)
+
+    def digests(self) -> dict[str, Any]:
+        """Changes when any input's content does, wherever the files lie."""
+        single = {"train": self.train, "dev": self.dev, "vocabulary": self.vocabulary}
+        return {
+            **{name: None if source is None else content_digest(source) for name, source in single.items()},
+            "unlabeled": list(map(content_digest, self.unlabeled)),
+            "labeled": self.labeled and self.labeled.digest,
+            "init_from": self.start and self.start.manifest.sha256,
+            "label_map": dict(self.label_map),
+            **asdict(self.options),
+        }
+
+    def read_gold(self, teacher: Task | None, settings: Settings) -> GoldData:
+        old = self.start.manifest if self.start else None
+        data = load_gold(
+            self.train,
+            self.dev,
+            self.options,
+            known=teacher,
+            kind=settings.task or (old.task.kind if old and not teacher else None),
+            label_map=self.label_map,
+            seed=settings.transfer_seed,
+        )
+        return _with_old_labels(data, old, teacher) if old else data
+
+    def read_vocabulary(self, settings: Settings) -> list[str] | None:
+        if self.vocabulary is None:
+            return None
+        words = read_vocabulary(self.vocabulary, self.options.encoding)
+        if "[UNK]" not in words:
+            raise DataError(f"{self.vocabulary} has no [UNK] line for unknown words. Add one at its end.")
+        # Id 0 is padding. A list that starts with a word gets a line for it.
+        return words if _PADDING.fullmatch(words[0]) or settings.rules == 1 else [PADDING, *words]
+
+    def row_sources(self, data: GoldData) -> list[RowSource]:
+        """The unlabeled text. Of a labeled set only its first piece, which is enough to measure."""
+        if (labeled := self.labeled) and labeled.pieces:
+            return [lambda: map(Row, labeled.read(0)[0])]
+        files = [
+            partial(read_texts, source, self.options, pairs=data.task.pairs) for source in self.unlabeled
+        ]
+        return [lambda: data.unlabeled, *files]
+
+    def measure_shape(self, data: GoldData, settings: Settings) -> Shape:
+        gold = data.train or data.dev
+        head = chain.from_iterable(islice(source(), _MEASURED_ROWS) for source in self.row_sources(data))
+        texts = (
+            gold.texts + (gold.pairs or []) if gold else [text for row in head for text in row[:2] if text]
+        )
+        lengths = [len(splitter(settings.split, text)) for text in texts] or [0]
+        median, longest = map(int, np.percentile(lengths, [50, 99]))
+        # With room for the words that are read in several parts.
+        max_words = settings.max_length or int(np.clip(32 * math.ceil(1.25 * longest / 32), *_MAX_WORDS))
+        long = max(longest, 2 * median, 16)
+        shape = Shape(max(median, 4), long if gold else min(long, _LONGEST_PIECE), max_words, settings.split)
+        kept = self.start.featuriser.max_words if self.start and not settings.max_length else 0
+        return replace(shape.within(max_words), max_words=max(max_words, kept))
+
+    def feature_width(self, teacher: Info | None, settings: Settings) -> int | None:
+        """Of the teacher's pooled vectors, if the run learns from them."""
+        width = teacher.feature_width if teacher else None
+        if settings.feature_weight and not width and (teacher or self.labeled):
+            raise UsageError("This teacher or labeled set has no pooled vectors. Leave out --feature-weight.")
+        return width if settings.feature_weight else None
+
+
+def _with_old_labels(data: GoldData, old: Manifest, teacher: Task | None) -> GoldData:
+    """Give the old student's labels a place in the task, under the names that it had for them."""
+    task = data.task
+    if (task.kind, task.pairs) != (old.task.kind, old.task.pairs):
+        raise UsageError("--init-from needs a student of the same task and inputs (single texts or pairs).")
+    if task.kind == "regression":
+        return data
+    labels = list(task.labels if teacher else old.task.labels)
+    if teacher:
+        for name, alias in zip(old.task.labels, old.teacher_labels or old.task.labels, strict=True):
+            keys = [[label_key(each) for each in names] for names in (task.labels, teacher.labels)]
+            places = [
+                names.index(key) for names in keys for key in map(label_key, (name, alias)) if key in names
+            ]
+            if not places:
+                raise UsageError(
+                    f"The teacher has no label {name!r}, which the student of --init-from keeps. "
+                    f"It has {list_labels(teacher.labels)}. Use a teacher with all of the student's, or none."
+                )
+            labels[places[0]] = name
+        return replace(data, task=replace(task, labels=tuple(labels)))
+
+    labels += [name for name in task.labels if label_key(name) not in map(label_key, old.task.labels)]
+    columns = np.array([list(map(label_key, labels)).index(label_key(name)) for name in task.labels])
+
+    def moved(gold: Gold | None) -> Gold | None:
+        if gold is None or gold.targets.ndim == 1:
+            return gold and replace(gold, targets=columns[gold.targets])
+        targets = np.zeros((len(gold), len(labels)), np.int64)
+        targets[:, columns] = gold.targets
+        return replace(gold, targets=targets)
+
+    return replace(
+        data, task=replace(task, labels=tuple(labels)), train=moved(data.train), dev=moved(data.dev)
+    )

@@ -1,0 +1,181 @@
+"""What each section of the report shows, worked out from a run's dev logits and history."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tutelage_core.data.gold import Gold
+from tutelage_core.metrics import METRICS, TITLES, compare, fallback_curve, measure, show, suggest_threshold
+from tutelage_core.metrics.agreement import row_gaps, uncalibrated
+from tutelage_core.metrics.quality import same_rows
+from tutelage_core.tasks import Floats, Task
+from tutelage_trainer.distill.report.charts import Axis, Chart, Series, chart
+
+_MATRIX_CLASSES = 14
+_WORST_ROWS = 20
+_TEXT_CHARACTERS = 400
+_SCATTER_POINTS = 600
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """The logits are those of the dev rows. `history` has `step`, `loss` and `dev` for each evaluation."""
+
+    title: str
+    task: Task
+    dev: Gold
+    student_logits: Floats
+    teacher_logits: Floats | None
+    history: list[dict[str, Any]]
+    metric: str
+    summary: list[dict[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+class Sections:
+    def __init__(self, run: RunReport) -> None:
+        self.run, self.task, self.targets = run, run.task, run.dev.targets
+        self.student = measure(run.task, run.student_logits, self.targets)
+        self.teacher: dict[str, Any] = {}
+        if run.teacher_logits is not None:
+            self.teacher = measure(uncalibrated(run.task), run.teacher_logits, self.targets)
+
+    def headline(self) -> list[tuple[str, str, str, str]]:
+        """Cards of colour, title, figure and remark."""
+        run, student = self.run, self.student
+        name = run.metric if run.metric in student else METRICS[self.task.kind][0]
+        title, remark = TITLES[name], f"on {len(run.dev):,} dev rows"
+        if name == "accuracy":
+            remark = "95% interval {:.1%} to {:.1%}".format(*student["accuracy_interval"])
+        cards = [("student", f"Student {title}", show(name, student[name]), remark)]
+        if run.teacher_logits is not None:
+            teacher = self.teacher[name]
+            kept = f"the student keeps {student[name] / teacher:.0%} of it" if teacher > 0 else ""
+            close = compare(self.task, run.student_logits, run.teacher_logits)
+            gap = "kl" if "kl" in close else "teacher_rmse"
+            agreement = show("agreement" if gap == "kl" else "pearson", close["agreement"])
+            cards.append(("teacher", f"Teacher {title}", show(name, teacher), kept))
+            cards.append(("plain", "Agreement", agreement, f"{TITLES[gap]} {show(gap, close[gap])}"))
+        if self.task.kind == "regression":
+            return [*cards, ("plain", "RMSE", show("rmse", student["rmse"]), f"MAE {student['mae']:.4g}")]
+        error = show("calibration_error", student["calibration_error"])
+        return [*cards, ("plain", "Calibration error", error, f"at temperature {self.task.temperature:.2f}")]
+
+    def charts(self) -> list[Chart]:
+        last = self._scatter() if self.task.kind == "regression" else self._fallback()
+        return [one for one in (*self._learning_curves(), last) if one]
+
+    def _learning_curves(self) -> list[Chart | None]:
+        def curve(key: str) -> list[tuple[float, float]]:
+            return [(row["step"], row[key]) for row in self.run.history if row.get(key) is not None]
+
+        name, scores = self.run.metric, curve("dev")
+        series = [Series("student", "student", scores)]
+        if name in self.teacher:
+            series.append(Series("teacher", "teacher", [(0, self.teacher[name])], "level"))
+        if scores:
+            best = max(reversed(scores), key=lambda point: point[1])  # of equals the last, as training keeps
+            series.append(Series("best step", "student", [best], "mark"))
+        return [
+            chart(
+                Axis("step"), Axis(f"Dev {TITLES.get(name, name)}", self.task.kind != "regression"), series
+            ),
+            chart(Axis("step"), Axis("Training loss"), [Series("student", "student", curve("loss"))]),
+        ]
+
+    def _fallback(self) -> Chart | None:
+        if self.run.teacher_logits is None:
+            return None
+        arguments = (self.task, self.run.student_logits, self.run.teacher_logits, self.targets)
+        curve, threshold = fallback_curve(*arguments), suggest_threshold(*arguments)
+        series = [
+            Series("together", "student", [(point["share"], point["score"]) for point in curve]),
+            Series("teacher", "teacher", [(0, curve[-1]["score"])], "level"),
+        ]
+        series += [
+            Series(f"threshold {threshold:.2f}", "student", [(point["share"], point["score"])], "mark")
+            for point in curve
+            if point["threshold"] == threshold
+        ]
+        title = f"Dev {TITLES[METRICS[self.task.kind][0]]} with fallback"
+        return chart(Axis("least sure rows passed to the teacher", True), Axis(title, True), series)
+
+    def _scatter(self) -> Chart | None:
+        step = len(self.targets) // _SCATTER_POINTS + 1
+        points = zip(self.targets[::step].tolist(), self.run.student_logits[::step, 0].tolist(), strict=True)
+        diagonal = [(float(end), float(end)) for end in (self.targets.min(), self.targets.max())]
+        series = [Series("student", "student", list(points), "dots"), Series("exact", "plain", diagonal)]
+        return chart(Axis("gold value"), Axis("Predicted against gold"), series)
+
+    def classes(self) -> list[dict[str, Any]]:
+        """Per-class figures, the student's weakest first."""
+        rows = [
+            {"label": label, "teacher_f1": self.teacher["per_class"][label]["f1"] if self.teacher else None}
+            | row
+            for label, row in self.student.get("per_class", {}).items()
+            if row["support"] or row["predicted"]
+        ]
+        return sorted(rows, key=lambda row: row["f1"])
+
+    def confusion(self) -> dict[str, Any] | None:
+        """Cells of count and share of the gold class. Of many classes, those in the commonest mistakes."""
+        if "confusion" not in self.student:
+            return None
+        counts = np.array(self.student["confusion"])
+        shown = list(range(len(counts)))
+        if len(counts) > _MATRIX_CLASSES:
+            mistakes = counts - np.diag(counts.diagonal())
+            worst = np.argsort(-mistakes, axis=None, kind="stable")[: _MATRIX_CLASSES**2].tolist()
+            involved = dict.fromkeys(at for cell in worst for at in divmod(cell, len(counts)))
+            shown = list(involved)[:_MATRIX_CLASSES]
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        return {
+            "labels": [self.task.labels[at] for at in shown],
+            "rows": [[(int(counts[row, at]), float(shares[row, at])) for at in shown] for row in shown],
+        }
+
+    def worst(self) -> list[dict[str, Any]]:
+        """Where the student is furthest from the teacher; with no teacher, its surest mistakes."""
+        run, task = self.run, self.task
+        ours = task.decide(run.student_logits)
+        if run.teacher_logits is not None:
+            theirs = uncalibrated(task).decide(run.teacher_logits)
+            gaps = row_gaps(task, run.student_logits, run.teacher_logits)
+        else:
+            theirs = self.targets
+            gaps = np.abs(ours - theirs) if task.kind == "regression" else task.confidence(run.student_logits)
+        differing = np.flatnonzero(~same_rows(ours, theirs))
+        rows = []
+        for row in differing[np.argsort(-gaps[differing], kind="stable")][:_WORST_ROWS].tolist():
+            texts = [run.dev.texts[row], *([run.dev.pairs[row]] if run.dev.pairs else [])]
+            models = [(task, run.student_logits), (uncalibrated(task), run.teacher_logits)]
+            rows.append(
+                {
+                    "texts": [
+                        text[:_TEXT_CHARACTERS] + "…" * (len(text) > _TEXT_CHARACTERS) for text in texts
+                    ],
+                    "gold": _spell(task.name(self.targets[row : row + 1])[0]),
+                    "answers": [
+                        self._answer(how, logits, row) for how, logits in models if logits is not None
+                    ],
+                }
+            )
+        return rows
+
+    def _answer(self, task: Task, logits: Floats, row: int) -> dict[str, Any]:
+        answer = task.decide(logits[row : row + 1])
+        wrong = task.kind != "regression" and not same_rows(answer, self.targets[row : row + 1])[0]
+        score = f"{task.confidence(logits[row : row + 1])[0]:.0%}" if task.kind == "single_label" else ""
+        return {"label": _spell(task.name(answer)[0]), "score": score, "wrong": wrong}
+
+    def settings(self) -> str:
+        return json.dumps(self.run.settings, indent=2, ensure_ascii=False, default=str)
+
+
+def _spell(answer: str | list[str] | float) -> str:
+    if isinstance(answer, list):
+        return ", ".join(answer) or "(none)"
+    return answer if isinstance(answer, str) else f"{answer:.4g}"

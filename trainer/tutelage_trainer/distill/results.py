@@ -1,0 +1,113 @@
+"""The end of a run: write the bundle, score the student that it holds, and report."""
+
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tutelage_core.data.gold import Gold
+from tutelage_core.data.labeled import Identity
+from tutelage_core.metrics import calibrate, compare, measure, suggest_threshold
+from tutelage_core.progress import log
+from tutelage_core.student.bundle import RUN_BUNDLE, Manifest, open_bundle
+from tutelage_core.student.featuriser import Featuriser
+from tutelage_core.student.runtime import Student
+from tutelage_core.tasks import Floats
+from tutelage_trainer.distill import summary
+from tutelage_trainer.distill.report import RunReport, write_report
+from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.runs.folder import write_json
+from tutelage_trainer.students.export import export
+from tutelage_trainer.training.fit import Fitted, TrainingData
+
+
+@dataclass(frozen=True)
+class DistillResult:
+    student: Student
+    metrics: dict[str, Any]  # as in metrics.json
+    out: Path
+
+
+def write_results(
+    out: Path,
+    settings: Settings,
+    config: dict[str, Any],
+    data: TrainingData,
+    fitted: Fitted,
+    teacher: Identity | None,
+    figures: dict[str, Any],
+) -> DistillResult:
+    """`figures` are those known so far."""
+    model, dev, teacher_logits = fitted.model, data.dev, data.dev_logits
+
+    def describe(logits: Floats) -> Manifest:
+        task = calibrate(model.task, logits, dev.targets)
+        threshold = (
+            None if teacher_logits is None else suggest_threshold(task, logits, teacher_logits, dev.targets)
+        )
+        return Manifest(
+            task=task,
+            student=model.student,
+            width=model.width,
+            max_length=model.featuriser.max_words,
+            split=model.featuriser.split,
+            fallback_threshold=threshold,
+            teacher_labels=teacher.task.labels if teacher else None,
+            teacher_fingerprint=teacher.fingerprint if teacher else None,
+            teacher_max_length=teacher.max_length if teacher else None,
+            provenance={"tutelage": version("tutelage"), "config": config},
+        )
+
+    export(model, out / RUN_BUNDLE, dev.rows(), describe, small=settings.quantise)
+    bundle = open_bundle(out)
+    student = Student(bundle, threads=1)
+    logits, seconds = _timed(student, dev)
+    figures["dev"] = measure(student.task, logits, dev.targets)
+    figures["student"] = {
+        "name": model.student,
+        "size_bytes": bundle.size_bytes,
+        "rows_per_second": len(dev) / seconds,
+        "max_length": model.featuriser.max_words,
+        "share_cut": _share_cut(model.featuriser, data.gold, dev),
+        "fallback_threshold": student.manifest.fallback_threshold,
+    }
+    if teacher_logits is not None:
+        figures["dev"] |= compare(student.task, logits, teacher_logits)
+        figures["teacher"]["dev"] = measure(model.task, teacher_logits, dev.targets)
+    if (threshold := student.manifest.fallback_threshold) is not None:
+        figures["student"]["fallback_share"] = float((student.task.confidence(logits) < threshold).mean())
+    figures["teacher"] |= {"weak": True} if data.weak_teacher else {}
+    figures["history"] = fitted.history
+    figures["notes"] = summary.notes(figures, settings)
+
+    report = RunReport(
+        title=out.resolve().name,
+        task=student.task,
+        dev=dev,
+        student_logits=logits,
+        teacher_logits=teacher_logits,
+        history=fitted.history,
+        metric=figures["metric"],
+        summary=summary.table(figures),
+        notes=figures["notes"],
+        settings={name: value for name, value in config.items() if name != "inputs" and value is not None},
+    )
+    write_report(out / "report.html", report)
+    write_json(out / "metrics.json", figures)
+    log.info("Wrote %s and %s.", out / RUN_BUNDLE, out / "report.html")
+    return DistillResult(student, figures, out)
+
+
+def _timed(student: Student, dev: Gold) -> tuple[Floats, float]:
+    student.logits(dev.texts, dev.pairs)  # the first call sets up buffers
+    start = time.perf_counter()
+    return student.logits(dev.texts, dev.pairs), time.perf_counter() - start
+
+
+def _share_cut(featuriser: Featuriser, *golds: Gold | None) -> float:
+    longer = Featuriser(featuriser.vocabulary, featuriser.max_words + 1, featuriser.split)
+    rows = [row for gold in golds if gold for row in gold.rows()]
+    return sum(
+        any(len(longer.ids(text or "")) > featuriser.max_words for text in row[:2]) for row in rows
+    ) / len(rows)

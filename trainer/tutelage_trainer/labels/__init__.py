@@ -1,0 +1,1 @@
+"""Where answers come from: the label store, the teacher's client and a labeled set."""

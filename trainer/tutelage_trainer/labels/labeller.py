@@ -1,0 +1,99 @@
+"""Answers for rows: from the label store where it has them, else from the teacher by way of the store."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tutelage_core.data.labeled import Identity
+from tutelage_core.progress import duration, log
+from tutelage_core.tables import Row
+from tutelage_core.tasks import Floats
+from tutelage_proto.blocking import TeacherClient
+from tutelage_trainer.labels.store import LabelStore, Output, Stored, store_key, store_path
+
+_ROWS_TO_TIME = 32
+_PROBE_ROWS = 128
+
+
+class Answers(NamedTuple):
+    logits: Floats
+    features: NDArray[np.float16] | None
+    tokens: int
+
+
+class Labeller:
+    """May be called from several threads."""
+
+    def __init__(self, teacher: TeacherClient, store: LabelStore) -> None:
+        self._teacher = teacher
+        self.store = store
+
+    @property
+    def identity(self) -> Identity:
+        return identify(self._teacher)
+
+    def announce(self, rows: Sequence[Row], features: bool) -> int:
+        """Say how many of these shuffled rows the teacher will be asked, and how long that takes."""
+        if not (missing := self.missing(rows, features)):
+            log.info("All of its labels are in the label store.")
+            return 0
+        probe = missing[:_PROBE_ROWS]
+        tokens = self.label(probe, features, timed=len(probe) == _PROBE_ROWS).tokens
+        rate = self.store.tokens_per_second
+        takes = f", which takes about {duration(tokens * len(missing) / len(probe) / rate)}" if rate else ""
+        log.info("Asking the teacher for %s rows%s.", f"{len(missing):,}", takes)
+        return len(missing)
+
+    def missing(self, rows: Sequence[Row], features: bool = False) -> list[Row]:
+        keys = list(map(_key, rows))
+        stored = self.store.has("features" if features else "logits", keys)
+        return [row for row, key in zip(rows, keys, strict=True) if key not in stored]
+
+    def label(self, rows: Sequence[Row], features: bool = False, *, timed: bool = False) -> Answers:
+        """`timed` notes the teacher's speed, and is for a call that has the teacher to itself."""
+        if missing := self.missing(rows, features):
+            self._ask(missing, features, timed)
+        # What is read back counts, since another trainer may have written the row first.
+        keys = list(map(_key, rows))
+        logits, tokens = self._read("logits", keys, "<f4")
+        return Answers(logits, self._read("features", keys, "<f2")[0] if features else None, tokens)
+
+    def _ask(self, rows: list[Row], features: bool, timed: bool) -> None:
+        pairs = None if rows[0].pair is None else [row.pair or "" for row in rows]
+        start = time.perf_counter()
+        reply = self._teacher.label([row.teacher_text or row.text for row in rows], pairs, features=features)
+        tokens = np.asarray(reply.token_counts).tolist()
+        if timed and len(rows) >= _ROWS_TO_TIME:
+            self.store.tokens_per_second = sum(tokens) / (time.perf_counter() - start)
+        outputs: dict[Output, NDArray[np.floating]] = {"logits": reply.logits.astype("<f4")}
+        if reply.features is not None:
+            outputs["features"] = reply.features.clip(-65504, 65504).astype("<f2")
+        for output, values in outputs.items():  # logits first, so that a row with features has both
+            stored = map(Stored, map(np.ndarray.tobytes, values), tokens)
+            self.store.put(output, dict(zip(map(_key, rows), stored, strict=True)))
+
+    def _read(self, output: Output, keys: list[bytes], dtype: str) -> tuple[NDArray[Any], int]:
+        found = self.store.get(output, keys)
+        values = np.frombuffer(bytearray().join(found[key].value for key in keys), dtype)
+        return values.reshape(len(keys), -1), sum(found[key].tokens for key in keys)
+
+
+def identify(teacher: TeacherClient) -> Identity:
+    info = teacher.info()
+    most = info.limits.max_length
+    return Identity(info.as_task(), info.fingerprint, min(teacher.max_length or most, most))
+
+
+@contextmanager
+def open_labeller(teacher: TeacherClient) -> Iterator[Labeller]:
+    identity = identify(teacher)
+    with closing(LabelStore(store_path(identity.fingerprint, identity.max_length))) as store:
+        yield Labeller(teacher, store)
+
+
+def _key(row: Row) -> bytes:
+    return store_key(row.teacher_text or row.text, row.pair)

@@ -1,0 +1,1 @@
+"""The toolkit for users' own torch models: losses, terms, merge, exported models, folding and weights."""

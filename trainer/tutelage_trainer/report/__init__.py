@@ -1,9 +1,0 @@
-"""A run's `report.html`: one file, with no script and nothing fetched.
-
-`sections` works out what to show, `charts` places it, and the template, which escapes everything, draws it.
-"""
-
-from tutelage_trainer.report.page import write_report
-from tutelage_trainer.report.sections import RunReport
-
-__all__ = ["RunReport", "write_report"]

@@ -1,0 +1,1 @@
+"""Fitting a student: batches, objective and loop; and the schedule and hardware, which finetune shares."""

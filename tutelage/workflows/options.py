@@ -1,0 +1,58 @@
+"""The options that say what a workflow works on. Those that shape a model are declared beside their use."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tutelage_core.data.options import LabelMapOption
+from tutelage_core.options import REQUIRED, Device, TaskOption, as_given, option
+from tutelage_core.tables import Source, TableOptions
+from tutelage_services.settings import CaFileOption, Precision
+from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.training.settings import Compute
+
+if TYPE_CHECKING:
+    from tutelage_proto.blocking import TeacherClient
+
+PathLike = str | os.PathLike[str]
+
+
+def _data(help: str, metavar: str = "FILE", default: Any = None, typed: type = str) -> Any:
+    return option(default, help, metavar, typed=typed, read=as_given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeacherOptions(TaskOption, CaFileOption):
+    teacher: "PathLike | Sequence[str] | TeacherClient | None" = _data(
+        "A served teacher's URL (repeat it for replicas), or a model to serve for this command.",
+        "URL|MODEL",
+        typed=list[str],
+    )
+    api_key: str | None = option(None, "The teacher's bearer key.", "KEY", envvar="TUTELAGE_API_KEY")
+    teacher_max_length: int | None = option(None, "Cut the teacher's rows to this many tokens.", ge=1)
+    teacher_batch_size: int | None = option(None, "Rows in one request. Default: 64, or 512 to a GPU.", ge=1)
+    concurrency: int = option(8, "Requests to the teacher in flight.", ge=1)
+    wait: float = option(600, "How long to wait for a teacher that is down.", "SECONDS", ge=0)
+    teacher_device: Device = option("auto", "Where a teacher given as MODEL runs.")
+    teacher_precision: Precision = option("auto", "The precision of a teacher given as MODEL.")
+    teacher_revision: str | None = option(None, "A branch, tag or commit of a MODEL on the Hub.", "REV")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunData(LabelMapOption):
+    out: PathLike = _data("The run folder. The same command resumes it.", "DIR", REQUIRED)
+    train: Source | None = _data("Gold rows: texts with their labels.")
+    dev: Source | None = _data("Gold rows to score the student on. Default: a slice of --train.")
+    unlabeled: Source | None = _data("Text for the teacher to label. May be repeated.", typed=list[str])
+    labeled: PathLike | None = _data("Output of `label`, in place of a teacher.", "DIR")
+    data_dir: PathLike | None = _data("A data folder in ERNIE's layout.", "DIR")
+    vocabulary: PathLike | None = _data("A vocab.txt to use as the student's words.")
+    init_from: PathLike | None = _data("Continue this student on new data.", "STUDENT")
+    config: PathLike | None = _data("Settings as TOML or JSON, or `ernie`. Flags override it.")
+    overwrite: bool = option(False, "Replace the run in --out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillOptions(TableOptions, Compute, Settings, TeacherOptions, RunData):
+    """Every flag of `tutelage distill`, and every keyword of `tutelage.distill`."""
