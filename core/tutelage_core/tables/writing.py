@@ -154,8 +154,8 @@ def _write_parquet(batches: Iterable[Batch], stream: IO[bytes], example: dict[st
             spool.seek(0)
             with pq.ParquetWriter(stream, schema) as writer:
                 while spool.tell() < end:
-                    rows = pa.ipc.open_stream(spool).read_all().to_struct_array()
-                    writer.write_table(pa.Table.from_struct_array(rows.cast(pa.struct(schema))))
+                    table = pa.ipc.open_stream(spool).read_all()
+                    writer.write_table(pa.table([widened(table, field) for field in schema], schema))
     except (pa.ArrowException, UnicodeError) as error:
         raise DataError(f"The rows do not fit Parquet ({error}). Write JSON Lines or CSV.") from error
 
