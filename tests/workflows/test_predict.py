@@ -121,7 +121,7 @@ def test_a_late_row_widens_a_parquet_column(tmp_path, first, late, column):
 
 @pytest.mark.parametrize("late", [{"n": [1]}, {"n": {"a": 1}}])
 def test_a_column_that_does_not_fit_parquet_is_named(tmp_path, late):
-    with pytest.raises(DataError, match=r"Column '(n|more)'.*JSON Lines"):
+    with pytest.raises(DataError, match=r"Column 'n'.*JSON Lines"):
         write_rows([[{"n": 1}], [late]], tmp_path / "a.parquet", "parquet")
 
 

@@ -140,6 +140,15 @@ def _write_parquet(batches: Iterable[Batch], stream: IO[bytes], example: dict[st
         except pa.ArrowException:
             return fields[0].with_type(pa.string())
 
+    def widened(table: Any, field: Any) -> Any:
+        values = table[field.name] if field.name in table.schema.names else pa.nulls(len(table))
+        try:
+            return values.cast(field.type)
+        except pa.ArrowException as error:
+            raise DataError(
+                f"Column {field.name!r} does not fit Parquet ({error}). Write JSON Lines or CSV."
+            ) from error
+
     seen: dict[str, list[Any]] = defaultdict(list)
     try:
         with TemporaryFile() as spool:
@@ -155,7 +164,7 @@ def _write_parquet(batches: Iterable[Batch], stream: IO[bytes], example: dict[st
             with pq.ParquetWriter(stream, schema) as writer:
                 while spool.tell() < end:
                     table = pa.ipc.open_stream(spool).read_all()
-                    writer.write_table(pa.table([widened(table, field) for field in schema], schema))
+                    writer.write_table(pa.table([widened(table, field) for field in schema], schema=schema))
     except (pa.ArrowException, UnicodeError) as error:
         raise DataError(f"The rows do not fit Parquet ({error}). Write JSON Lines or CSV.") from error
 
