@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from tests.trainer.test_checkpoints import disk_with_room_for
+from tests.trainer.runs.test_checkpoints import disk_with_room_for
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from typer.testing import CliRunner
 

@@ -16,7 +16,7 @@ from tutelage_trainer.transfer.real import sample_real
 from tutelage_trainer.transfer.rows import DevRows, Shape
 from tutelage_trainer.transfer.synthetic import Synthesiser
 
-SHAPE = Shape(typical=8, long=16, max_length=64)
+SHAPE = Shape(typical=8, long=16, max_words=64)
 MIX = Settings().mix
 GOLD = [Row(text) for text, _ in reviews(30, 1)]
 UNLABELED = [Row(text) for text, _ in reviews(300, 2)]
