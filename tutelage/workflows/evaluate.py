@@ -46,7 +46,9 @@ def evaluate(student_path: str | Path, data: Source, options: EvaluateOptions) -
         raise UsageError("A distance is measured from a teacher. Name one with --teacher.")
     student = Student.load(student_path)
     task = student.task
-    loaded = load_gold(None, data, options.table, known=task, label_map=options.label_map)
+    loaded = load_gold(
+        None, data, options.table, known=task, label_map=options.label_map, learned=student.manifest.columns
+    )
     assert loaded.dev is not None
     gold = loaded.dev
     if gold.pairs and not task.pairs:

@@ -34,7 +34,13 @@ def predict(student_path: str | Path, source: Source, options: PredictOptions) -
     parts = find_parts(source)
     if options.out and any(options.out.resolve() == part.resolve() for part in parts or []):
         raise UsageError(f"--out {options.out} is also the input. Name another file.")
-    records = read_records(parts or source, options.table, pairs=student.task.pairs, cells=options.keep)
+    records = read_records(
+        parts or source,
+        options.table,
+        pairs=student.task.pairs,
+        cells=options.keep,
+        learned=student.manifest.columns,
+    )
     # Someone who types wants each answer at once.
     rows = 1 if parts == [STDIN] and sys.stdin.isatty() else _BATCH_ROWS
     batches = (

@@ -9,6 +9,7 @@ from itertools import repeat
 
 import numpy as np
 
+from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.dev_slice import choose_dev
 from tutelage_core.data.labels import Matching, label_key, list_labels, match_labels
 from tutelage_core.data.rows import row_digest
@@ -16,7 +17,7 @@ from tutelage_core.data.targets import as_classes, as_label_sets, as_values, inf
 from tutelage_core.errors import DataError, UsageError
 from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
 from tutelage_core.tables.columns import is_number
-from tutelage_core.tasks import Targets, Task, TaskKind
+from tutelage_core.tasks import Floats, Targets, Task, TaskKind
 
 log = logging.getLogger("tutelage")
 
@@ -25,9 +26,12 @@ _TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 @dataclass(frozen=True)
 class Gold:
+    """`soft` holds probabilities [rows, labels] where the file gave scores. They decide `targets`."""
+
     texts: list[str]
     pairs: list[str] | None
     targets: Targets
+    soft: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -42,7 +46,8 @@ class Gold:
 
     def take(self, rows: Sequence[int]) -> "Gold":
         pairs = None if self.pairs is None else [self.pairs[row] for row in rows]
-        return Gold([self.texts[row] for row in rows], pairs, self.targets[list(rows)])
+        soft = None if self.soft is None else self.soft[list(rows)]
+        return Gold([self.texts[row] for row in rows], pairs, self.targets[list(rows)], soft)
 
     def digests(self) -> list[bytes]:
         return list(map(row_digest, self.texts, self.pairs or repeat(None)))
@@ -55,6 +60,7 @@ class GoldData:
     dev: Gold | None
     unlabeled: list[Row]  # the rows whose label is blank
     matching: Matching | None = None  # for `check_matching`
+    columns: ColumnNames | None = None  # for the student to remember
 
 
 def load_gold(
@@ -66,14 +72,16 @@ def load_gold(
     kind: TaskKind | None = None,
     label_map: Mapping[str, str] | None = None,
     seed: int = 0,
+    learned: ColumnNames | None = None,
 ) -> GoldData:
     """`known` is the task of a teacher or a student: targets then follow its columns.
 
+    `learned` are the columns of the table that a student was trained on.
     Without `dev`, a slice of `train` is held out; it is None only when no class has two rows.
     """
     pairs = True if known and known.pairs else None
-    train_records, unlabeled = _read(train, options, pairs)
-    dev_records, more = _read(dev, options, pairs)
+    train_records, unlabeled = _read(train, options, pairs, learned)
+    dev_records, more = _read(dev, options, pairs, learned)
     records = train_records + dev_records
     kind = kind or (known.kind if known else None)
     if known and kind and (kind == "regression") != (len(known.labels) == 1) and kind != "multi_label":
@@ -83,7 +91,8 @@ def load_gold(
             raise UsageError(
                 "There is nothing to learn from. Give labelled rows with --train, or a --teacher."
             )
-        return GoldData(replace(known, kind=kind), None, None, [])
+        named = ColumnNames(options.text_columns, options.pair_column) if options else None
+        return GoldData(replace(known, kind=kind), None, None, [], columns=named)
 
     kind = kind or infer_kind(records)
     matching = None
@@ -116,18 +125,18 @@ def load_gold(
                     "%d of %d dev rows also stand in train, which flatters dev scores.", shared, len(held)
                 )
     train_gold, dev_gold = (gold.take(rows) if rows else None for rows in (first, held))
-    return GoldData(task, train_gold, dev_gold, unlabeled + more, matching)
+    return GoldData(task, train_gold, dev_gold, unlabeled + more, matching, records[0].columns)
 
 
 def _read(
-    source: Source | None, options: TableOptions | None, pairs: bool | None
+    source: Source | None, options: TableOptions | None, pairs: bool | None, learned: ColumnNames | None
 ) -> tuple[list[Record], list[Row]]:
     """The labelled records of a source, and its rows with a blank label."""
     if source is None:
         return [], []
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the given rows"
     labelled, unlabeled, textless = [], [], []
-    for record in read_records(source, options, labels=True, pairs=pairs):
+    for record in read_records(source, options, labels=True, pairs=pairs, learned=learned):
         if not (record.row.text.strip() or (record.row.pair or "").strip()):
             textless += [record] * (record.label is not None)
         elif record.label is None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tutelage_core.column_names import ColumnNames
 from tutelage_core.errors import FormatError, ModelError
 from tutelage_core.options import Split
 from tutelage_core.storage import check_format, previous
@@ -35,6 +36,7 @@ class Manifest(BaseModel):
     teacher_labels: tuple[str, ...] | None = None  # the teacher's names for the same columns
     teacher_fingerprint: str | None = None
     teacher_max_length: int | None = None  # in tokens
+    columns: ColumnNames | None = None  # of the table that it was trained on
     provenance: dict[str, Any] = {}
     sha256: dict[str, str] = {}  # of the other files
 

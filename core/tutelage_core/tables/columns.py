@@ -4,9 +4,11 @@ import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
+from tutelage_core.column_names import ColumnNames
 from tutelage_core.errors import DataError
-from tutelage_core.tables.records import Columns, Request, TableOptions
+from tutelage_core.tables.records import Columns, Request, positions
 
 log = logging.getLogger("tutelage")
 
@@ -56,17 +58,20 @@ def filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def known_roles(row: Sequence[str], options: TableOptions) -> int:
+def known_roles(row: Sequence[str], request: Request) -> int:
     """How many of the two roles, text and label, a row names."""
     names = {plain_name(cell) for cell in row if len(cell) < 200}
-    texts = {plain_name(name) for name in options.text_columns if not name.isdecimal()}
-    labels = {plain_name(name) for name in (options.label_column or "").split(",") if not name.isdecimal()}
+    options, learned = request.options, request.learned
+    texts, labels = (
+        {plain_name(name) for name in given if not name.isdecimal()}
+        for given in (options.text_columns or learned.texts, (options.label_column or "").split(","))
+    )
     return bool(names & (_TEXT_NAMES | texts) - {""}) + bool(names & (_LABEL_NAMES | labels) - {""})
 
 
-def find_header(head: Rows, options: TableOptions) -> int | None:
+def find_header(head: Rows, request: Request) -> int | None:
     """The index of the header among the first rows; what stands above it is a title."""
-    roles = [known_roles(row, options) for row in head[:_TITLE_ROWS]]
+    roles = [known_roles(row, request) for row in head[:_TITLE_ROWS]]
     candidates = sorted((index for index, count in enumerate(roles) if count), key=lambda at: -roles[at])
     for index in candidates:
         row, above = head[index], [other for other in head[:index] if filled(other)]
@@ -76,7 +81,7 @@ def find_header(head: Rows, options: TableOptions) -> int | None:
         if len(row) > 1 and any(
             other != row and len(other) == len(row) and other[at] == cell
             for at, cell in enumerate(row)
-            if known_roles([cell], options)
+            if known_roles([cell], request)
             for other in head
         ):
             continue
@@ -116,14 +121,15 @@ def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
         log.info("%s: taking column %r as the %s.", where, names[rest[0]], role)
         return rest[0]
 
-    labels: tuple[int, ...] = ()
-    if request.labels and (label := options.label_column):
+    learned = _learned(names, request, where)
+    wanted: Sequence[str] = learned.labels
+    if label := options.label_column:
         wanted = [label] if plain_name(label) in plain else label.split(",")
-        labels = tuple(named(name.strip(), "--label-column") for name in wanted)
+    labels = tuple(named(name.strip(), "--label-column") for name in wanted if request.labels)
     # The options serve all files of a run, and an unlabeled one may have just its text.
-    chosen = options.text_columns if len(names) > 1 else ()
+    chosen = (options.text_columns or learned.texts) if len(names) > 1 else ()
     texts = tuple(named(name, "--text-column") for name in chosen)
-    pair = named(options.pair_column, "--pair-column") if options.pair_column else None
+    pair = named(name, "--pair-column") if (name := options.pair_column or learned.pair) else None
     for first, second in _PAIRS:
         if pair is None and first in plain and second in plain and texts in ((), (plain.index(first),)):
             if texts and request.pairs is not True:
@@ -145,15 +151,35 @@ def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
     return Columns(texts, pair, labels)
 
 
+def _learned(names: Sequence[str], request: Request, where: str) -> ColumnNames:
+    """Those of the model's columns that this table has. `text` is found without them."""
+    learned, plain = request.learned, set(map(plain_name, names))
+    if learned.width not in (None, len(names)):
+        return ColumnNames()
+    labels = learned.labels if plain.issuperset(map(plain_name, learned.labels)) else ()
+    texts = [*learned.texts, *([learned.pair] if learned.pair else [])]
+    found = [name for name in texts if plain_name(name) in plain]
+    if not request.options.text_columns and found and texts != ["text"]:
+        if found == texts:
+            log.info("%s: reading %s, as the model did in training.", where, " and ".join(map(repr, texts)))
+            return replace(learned, labels=labels)
+        if len(learned.texts) > 1:
+            log.warning(
+                "%s: the model was trained on the columns %s, and this table has only %s.",
+                *(where, " and ".join(map(repr, texts)), " and ".join(map(repr, found))),
+            )
+    return ColumnNames(labels=labels)
+
+
 def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Columns]:
     """Names and columns for a table in which no header was recognised."""
     options, width = request.options, len(head[0])
-    names = [str(at + 1) for at in range(width)]
+    names = positions(width)
     shown = ", ".join(repr(cell[:30]) for cell in head[0][:12])
     if width == 1 and not (request.labels or request.pairs):
         log.info("%s is no known column name, so it is read as a text.", where)
         return ["text"], Columns((0,))
-    if options.text_columns:
+    if options.text_columns or request.learned.width == width:
         if missing := [name for name in options.text_columns if not name.isdecimal()]:
             raise DataError(f"{where}: there is no column {missing[0]!r}. Give --text-column one of {shown}.")
         return names, by_name(names, request, where)

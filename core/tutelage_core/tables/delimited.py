@@ -79,9 +79,9 @@ def _find_layout(head: list[str], usual: str, request: Request) -> tuple[str, in
     found = []
     for separator in separators:
         rows = [split_line(line, separator) for line in head[:200]]
-        at = columns.find_header(rows, request.options)
+        at = columns.find_header(rows, request)
         if at is not None and (at > 0 or len(rows[at]) < 2 or _fits_below(rows[at], head[1:], separator)):
-            found.append((columns.known_roles(rows[at], request.options), len(rows[at]) > 1, separator, at))
+            found.append((columns.known_roles(rows[at], request), len(rows[at]) > 1, separator, at))
     if found:
         _, several, separator, at = max(found, key=lambda layout: layout[:2])
         return separator if several or usual == "\t" else _WHOLE_LINE, at

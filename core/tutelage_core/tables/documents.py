@@ -54,7 +54,7 @@ def _document_rows(document: Any, request: Request) -> Iterable[Any]:
     if {"columns", "data"} <= document.keys():  # pandas, orient="split"
         return (dict(zip(document["columns"], row, strict=False)) for row in document["data"])
     values = list(document.values())
-    if columns.known_roles(list(document), request.options):
+    if columns.known_roles(list(document), request):
         if all(isinstance(value, dict) for value in values):  # pandas, orient="columns"
             return ({name: cells.get(key) for name, cells in document.items()} for key in values[0])
         return _transposed(document) if all(isinstance(value, list) for value in values) else [document]

@@ -69,14 +69,14 @@ def _is_json(line: str, request: Request, *, is_txt: bool) -> bool:
     except (ValueError, RecursionError):
         return line.strip() == "[" and not is_txt
     first = value[0] if isinstance(value, list) and value else value
-    return isinstance(first, dict) and (not is_txt or columns.known_roles(list(first), request.options) > 0)
+    return isinstance(first, dict) and (not is_txt or columns.known_roles(list(first), request) > 0)
 
 
 def _is_header(line: str, request: Request) -> bool:
     """Stricter than in a CSV file, because a first text such as "Review, please" must stay a text."""
     for separator in SEPARATORS:
         cells = split_line(line, separator) or [""]
-        roles = columns.known_roles(cells, request.options)
+        roles = columns.known_roles(cells, request)
         unlike_prose = separator == "\t" or " " not in line or columns.is_bookkeeping(cells[0])
         if len(cells) > 1 and roles and (roles == 2 or unlike_prose or request.options.text_columns):
             return True

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tutelage_core.column_names import ColumnNames
 from tutelage_core.errors import DataError
 from tutelage_core.tables.cells import as_label, as_text, ticked
 from tutelage_core.tables.documents import open_python, python_rows
@@ -29,22 +30,25 @@ def read_records(
     labels: bool = False,
     pairs: bool | None = False,
     cells: bool = False,
+    learned: ColumnNames | None = None,
 ) -> Iterator[Record]:
     """Rows with their places, and on request their labels and all their cells.
 
-    With `pairs=None` the columns' names say whether the rows are pairs.
+    With `pairs=None` the columns' names say whether the rows are pairs. `learned` are the columns that
+    the model was trained on.
     """
-    for table in _tables(source, Request(options or TableOptions(), labels, pairs, cells)):
-        names = _distinct(table.names)
+    request = Request(options or TableOptions(), labels, pairs, cells, learned or ColumnNames())
+    for table in _tables(source, request):
+        names, read = _distinct(table.names), table.column_names
         for number, values in table.rows:
             label = _label(table, number, values) if labels else None
             kept = None
             if cells:
                 kept = values[-1] if table.objects else dict(zip(names, values, strict=True))
-            yield Record(_row(table, number, values), label, table.place, number, kept)
+            yield Record(_row(table, number, values), label, table.place, number, kept, read)
 
 
-def content_digest(source: Source) -> str:
+def content_digest(source: Source, options: TableOptions | None = None, *, labels: bool = False) -> str:
     """Changes when the content does, and not when a file is moved, touched or gzipped."""
     digest = hashlib.sha256()
     parts = find_parts(source)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from tutelage_core.column_names import ColumnNames
 from tutelage_core.options import option
 
 # A file, glob, folder, hf:// address or "-"; a list of those; or rows: a list or a data frame.
@@ -41,12 +42,16 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class Request:
-    """What one reading needs. With `pairs=None` the file says whether its rows are pairs."""
+    """What one reading needs. With `pairs=None` the file says whether its rows are pairs.
+
+    `learned` are the columns that the model was trained on. They stand in for the flags that are not given.
+    """
 
     options: TableOptions
     labels: bool = False
     pairs: bool | None = False
     cells: bool = False
+    learned: ColumnNames = ColumnNames()
 
 
 class Row(NamedTuple):
@@ -63,6 +68,7 @@ class Record(NamedTuple):
     place: str
     number: int
     cells: Mapping[str, Any] | None = None
+    columns: ColumnNames = ColumnNames()
 
     @property
     def where(self) -> str:
@@ -91,3 +97,18 @@ class Table:
     columns: Columns
     rows: Iterator[tuple[int, Sequence[Any]]]
     objects: bool = False
+
+    @property
+    def column_names(self) -> ColumnNames:
+        chosen, names = self.columns, self.names
+        return ColumnNames(
+            tuple(names[at] for at in chosen.texts),
+            None if chosen.pair is None else names[chosen.pair],
+            tuple(names[at] for at in chosen.labels),
+            len(names) if list(names) == positions(len(names)) else None,
+        )
+
+
+def positions(width: int) -> list[str]:
+    """The names of the columns of a table that has no header."""
+    return [str(at + 1) for at in range(width)]

@@ -22,7 +22,7 @@ def open_workbook(part: Path, request: Request) -> Table | None:
     place = f"{part}, row"
     if not any(map(columns.filled, head)):
         return None
-    header = columns.find_header(head, request.options)
+    header = columns.find_header(head, request)
     start = 0 if header is None else header + 1
     # A table may stand anywhere on its sheet.
     sample = [row for row in head[max(start - 1, 0) :] if columns.filled(row)]
@@ -89,7 +89,7 @@ def _choose_sheet(sheets: list[Any], part: Path, request: Request) -> Any:
     used = [sheet for sheet, head in heads.items() if any(map(columns.filled, head))]
     if len(used) <= 1:
         return (used or sheets)[0]
-    tables = [sheet for sheet in used if columns.find_header(heads[sheet], request.options) is not None]
+    tables = [sheet for sheet in used if columns.find_header(heads[sheet], request) is not None]
     if len(tables) != 1:
         raise DataError(f"{part} has several sheets: {listing}. Choose one with --sheet.")
     log.info("%s: reading sheet %r of %s.", part, tables[0].title, listing)

@@ -18,7 +18,7 @@ from tutelage_core.errors import DataError, UsageError
 from tutelage_core.student.bundle import Bundle, Manifest
 from tutelage_core.student.featuriser import PADDING, splitter
 from tutelage_core.tables import Row, Source, TableOptions, content_digest, read_texts, read_vocabulary
-from tutelage_core.tasks import Task
+from tutelage_core.tasks import Targets, Task
 from tutelage_proto.messages import Info
 from tutelage_trainer.distill.settings import Settings
 from tutelage_trainer.transfer.real import RowSource
@@ -43,9 +43,12 @@ class Inputs:
 
     def digests(self) -> dict[str, Any]:
         """Changes when any input's content does, wherever the files lie."""
-        single = {"train": self.train, "dev": self.dev, "vocabulary": self.vocabulary}
         return {
-            **{name: None if source is None else content_digest(source) for name, source in single.items()},
+            **{
+                name: None if source is None else content_digest(source, self.options, labels=True)
+                for name, source in {"train": self.train, "dev": self.dev}.items()
+            },
+            "vocabulary": self.vocabulary and content_digest(self.vocabulary),
             "unlabeled": list(map(content_digest, self.unlabeled)),
             "labeled": self.labeled and self.labeled.digest,
             "init_from": self.start and self.start.manifest.sha256,
@@ -132,12 +135,16 @@ def _with_old_labels(data: GoldData, old: Manifest, teacher: Task | None) -> Gol
     labels += [name for name in task.labels if label_key(name) not in map(label_key, old.task.labels)]
     columns = np.array([list(map(label_key, labels)).index(label_key(name)) for name in task.labels])
 
+    def spread(narrow: Targets) -> Targets:
+        wide = np.zeros((len(narrow), len(labels)), narrow.dtype)
+        wide[:, columns] = narrow
+        return wide
+
     def moved(gold: Gold | None) -> Gold | None:
-        if gold is None or gold.targets.ndim == 1:
-            return gold and replace(gold, targets=columns[gold.targets])
-        targets = np.zeros((len(gold), len(labels)), np.int64)
-        targets[:, columns] = gold.targets
-        return replace(gold, targets=targets)
+        if gold is None:
+            return None
+        targets = columns[gold.targets] if gold.targets.ndim == 1 else spread(gold.targets)
+        return replace(gold, targets=targets, soft=None if gold.soft is None else spread(gold.soft))
 
     return replace(
         data, task=replace(task, labels=tuple(labels)), train=moved(data.train), dev=moved(data.dev)

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.gold import Gold
 from tutelage_core.data.labeled import Identity
 from tutelage_core.metrics import calibrate, compare, measure, suggest_threshold
@@ -37,6 +38,7 @@ def write_results(
     fitted: Fitted,
     teacher: Identity | None,
     figures: dict[str, Any],
+    columns: ColumnNames | None = None,
 ) -> DistillResult:
     """`figures` are those known so far."""
     model, dev, teacher_logits = fitted.model, data.dev, data.dev_logits
@@ -56,6 +58,7 @@ def write_results(
             teacher_labels=teacher.task.labels if teacher else None,
             teacher_fingerprint=teacher.fingerprint if teacher else None,
             teacher_max_length=teacher.max_length if teacher else None,
+            columns=columns,
             provenance={"tutelage": version("tutelage"), "config": config},
         )
 

@@ -113,7 +113,7 @@ def run(job: Job, teacher: TeacherClient | None) -> DistillResult:
 
         size, tokens = (transfer.size, transfer.tokens) if transfer else (0, 0)
         figures["teacher"] = {"rows": size, "tokens": tokens} | facts
-        return write_results(job.out, settings, config, training, fitted, identity, figures)
+        return write_results(job.out, settings, config, training, fitted, identity, figures, data.columns)
 
 
 def _tuned_scores(task: Task, logits: Floats, dev: Gold) -> dict[str, Any]:
