@@ -1,5 +1,6 @@
 """Runs a graph in ONNX Runtime, on the device that was asked for and on no other."""
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -8,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tutelage_core.errors import EngineError, ModelError
+from tutelage_core.errors import ModelError
 from tutelage_core.runtime import onnxruntime
 from tutelage_services.engines import feeds
 from tutelage_services.engines.base import Encoded, Outputs
+from tutelage_services.engines.faults import CudaFaultError, failure
 
 CUDA = "CUDAExecutionProvider"
 _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": np.bool_}
-_OUT_OF_MEMORY = ("failed to allocate", "out of memory", "alloc_failed", "bad_alloc", "bad allocation")
 
 
 class CudaError(ModelError):
@@ -36,15 +37,17 @@ def open_session(graph: Path | bytes, device: str, threads: int) -> Any:
     if device == "cuda":
         if CUDA not in runtime.get_available_providers():
             raise CudaError("this ONNX Runtime is the CPU build")
+        # From compute capability 9.0 it would choose cuDNN's attention, which builds a plan for each shape.
+        os.environ.setdefault("ORT_ENABLE_CUDNN_FLASH_ATTENTION", "0")
         with redirect_stdout(sys.stderr):  # it prints what it cannot load, and stdout may carry results
             runtime.preload_dlls()
     try:
         session = runtime.InferenceSession(graph, options, providers, enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
-        failure = _failure(error)
-        if device == "cuda" and isinstance(failure, EngineError) and "CUDA failure" in str(error):
+        explained = failure("ONNX Runtime", error)
+        if isinstance(explained, CudaFaultError):
             raise CudaError(f"ONNX Runtime's CUDA provider did not start ({str(error).strip()})") from error
-        raise failure from error
+        raise explained from error
     if device == "cuda" and CUDA not in session.get_providers():
         raise CudaError("ONNX Runtime could not load its CUDA provider, and has printed what it lacks")
     return session
@@ -69,12 +72,5 @@ class OnnxRunner:
         try:
             results = self._session.run(self._outputs, inputs)
         except Exception as error:
-            raise _failure(error) from error
+            raise failure("ONNX Runtime", error) from error
         return Outputs(*(np.asarray(result, np.float32) for result in results))
-
-
-def _failure(error: Exception) -> MemoryError | EngineError:
-    message = str(error).strip()
-    if isinstance(error, MemoryError) or any(sign in message.lower() for sign in _OUT_OF_MEMORY):
-        return MemoryError(message)
-    return EngineError(f"ONNX Runtime failed: {message}")

@@ -1,21 +1,24 @@
-"""Runs a transformers classifier in torch; on a GPU, as CUDA graphs over a few rounded-up shapes."""
+"""Runs a transformers classifier in torch; on a GPU, as CUDA graphs of a few fixed shapes."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tutelage_core.errors import EngineError
 from tutelage_services.engines import feeds
 from tutelage_services.engines.base import Encoded, Outputs
+from tutelage_services.engines.cuda_graphs import CudaGraphs, Forward, NotRecordableError, Tensors
+from tutelage_services.engines.faults import failure
+from tutelage_services.engines.runners import join
+from tutelage_services.engines.shapes import BatchLimits, Shape, Shapes
 from tutelage_services.engines.tokenizing import TokenRules
 
 log = logging.getLogger("tutelage")
 
-Tensors = tuple[Tensor, ...]
-Forward = Callable[..., Tensors]
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -40,76 +43,79 @@ class Classifier(nn.Module):
 
 class TorchRunner:
     def __init__(self, classifier: Classifier, rules: TokenRules, device: str, precision: str) -> None:
-        self._forward: Forward = classifier.to(device, _DTYPES[precision]).eval()
+        if device == "cuda":
+            # cuDNN's attention, torch's choice on recent GPUs, first builds a plan for each new shape.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+        with _explained():
+            self._model = _cast(classifier, _DTYPES[precision]).to(device).eval()
         self._inputs, self._rules, self._device = classifier.inputs, rules, device
-        self._bucketed = False
+        self._forward: Forward = self._eagerly
+        self._shapes: Shapes | None = None
 
-    def use_buckets(self) -> None:
-        """Round shapes up, and on CUDA replay a graph for each. The model must be deaf to padding."""
-        self._bucketed = True
+    def fix_shapes(self, limits: BatchLimits) -> None:
+        """Pad batches to a few shapes, and on CUDA replay a graph for each. The model must ignore padding."""
+        self._shapes = Shapes(limits)
         if self._device == "cuda":
-            self._forward = _CudaGraphs(self._forward)
+            self._forward = CudaGraphs(self._eagerly)
+
+    def warm_up(self) -> None:
+        """Meet every fixed shape now, so that no caller waits for a recording."""
+        shapes = self._shapes
+        for shape in shapes or ():
+            try:
+                self._run([Encoded([self._rules.pad_id], None, False)], shape)
+            except MemoryError:
+                if not (shapes and shapes.discard(shape)):
+                    raise
+                log.info("Batches of %d by %d tokens do not fit in memory, and will be split.", *shape)
+            if self._shapes is None:
+                return
 
     def __call__(self, rows: Sequence[Encoded]) -> Outputs:
-        count, length = len(rows), 0
-        if self._bucketed:
-            length = min(bucket(max(len(row.ids) for row in rows), step=8), self._rules.longest)
-            rows = [*rows, *[rows[0]] * (bucket(count) - count)]
-        arrays = feeds.padded(rows, self._rules.pad_id, length)
+        shapes = self._shapes
+        if shapes is None:
+            return self._run(rows, None)
+        left = sorted(range(len(rows)), key=lambda index: -len(rows[index].ids))
+        parts, results = [], []
+        while left:
+            shape = shapes.choose(len(left), shapes.width_for(len(rows[left[0]].ids)))
+            part, left = left[: shape.lines], left[shape.lines :]
+            parts.append(part)
+            results.append(self._run([rows[index] for index in part], shape))
+        return join(results, parts)
+
+    def _run(self, rows: Sequence[Encoded], shape: Shape | None) -> Outputs:
+        lines, width = shape or (len(rows), 0)
+        arrays = feeds.padded(rows, self._rules.pad_id, width)
+        # Spare lines repeat the rows, since a line of padding alone is no input for some models.
+        inputs = np.stack([np.resize(arrays[name], (lines, arrays[name].shape[1])) for name in self._inputs])
         try:
-            with torch.inference_mode():
-                results = self._forward(
-                    *(torch.from_numpy(arrays[name]).to(self._device) for name in self._inputs)
-                )
-                return Outputs(*(result[:count].cpu().numpy() for result in results))
-        except (RuntimeError, ValueError, IndexError) as error:
-            if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-                raise MemoryError(str(error)) from error
-            raise EngineError(f"torch failed: {error}") from error
+            with _explained(), torch.inference_mode():
+                results = self._forward(torch.from_numpy(inputs))
+                return Outputs(*(result[: len(rows)].cpu().numpy() for result in results))
+        except NotRecordableError as error:
+            log.info("This model cannot be recorded as a CUDA graph, and runs without: %s", error)
+            self._forward, self._shapes = self._eagerly, None
+            return self._run(rows, None)
 
-
-def bucket(size: int, step: int = 1) -> int:
-    """Round up to one of four sizes in each doubling, and to a multiple of `step`, a power of two."""
-    step = max(step, 1 << max(size.bit_length() - 3, 0))
-    return -(-size // step) * step
-
-
-class _CudaGraphs:
-    """Records each shape's kernels when it is first met. A replay costs one launch in place of hundreds."""
-
-    def __init__(self, forward: Forward) -> None:
-        self._forward = forward
-        self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensors, Tensors]] = {}
-        # Graphs can share their memory, since each result is copied out before the next replay.
-        self._pool = torch.cuda.graph_pool_handle()
-        self._stream = torch.cuda.Stream()
-        self._recordable = True
-
-    def __call__(self, *tensors: Tensor) -> Tensors:
-        shape = tensors[0].shape
-        if shape not in self._graphs and self._recordable:
-            self._record(tensors)
-        if shape not in self._graphs:
-            return self._forward(*tensors)
-        graph, inputs, results = self._graphs[shape]
-        for fixed, tensor in zip(inputs, tensors, strict=True):
-            fixed.copy_(tensor)
-        graph.replay()
+    def _eagerly(self, inputs: Tensor) -> Tensors:
+        results: Tensors = self._model(*inputs.to(self._device))
         return results
 
-    def _record(self, inputs: Tensors) -> None:
-        self._stream.wait_stream(torch.cuda.current_stream())
-        # The outer context also restores the stream when a recording breaks off.
-        with torch.cuda.stream(self._stream):
-            self._forward(*inputs)  # libraries set themselves up on first use, which cannot be recorded
-            graph = torch.cuda.CUDAGraph()
-            try:
-                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                    results = self._forward(*inputs)
-                self._graphs[inputs[0].shape] = graph, inputs, results
-            except torch.OutOfMemoryError:
-                raise
-            except RuntimeError as error:
-                self._recordable = False
-                log.warning("This model cannot be recorded as a CUDA graph, and runs without: %s", error)
-        torch.cuda.current_stream().wait_stream(self._stream)
+
+def _cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """Rotary frequencies stay in fp32: a position multiplies their rounding error by up to thousands."""
+    frequencies = {name: buffer for name, buffer in model.named_buffers() if name.endswith("inv_freq")}
+    model.to(dtype)
+    for name, buffer in frequencies.items():
+        owner, _, attribute = name.rpartition(".")
+        setattr(model.get_submodule(owner), attribute, buffer)
+    return model
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise failure("torch", error) from error

@@ -20,11 +20,11 @@ class Variant(NamedTuple):
 
 
 VARIANTS = (
-    Variant("onnx", "cuda", "fp16"),
-    Variant("onnx", "cuda", "fp32"),
     Variant("torch", "cuda", "fp16"),
     Variant("torch", "cuda", "bf16"),
     Variant("torch", "cuda", "fp32"),
+    Variant("onnx", "cuda", "fp16"),
+    Variant("onnx", "cuda", "fp32"),
     Variant("onnx", "cpu", "int8"),
     Variant("onnx", "cpu", "fp32"),
     Variant("torch", "cpu", "fp32"),
@@ -33,7 +33,10 @@ VARIANTS = (
 
 
 def candidates(options: EngineOptions) -> list[Variant]:
-    """The variants that the options allow, all on one device that is known to work."""
+    """The variants that the options allow, all on one device that is known to work.
+
+    On CUDA they are of one backend too: the first that computes there.
+    """
     asked = Variant(options.backend, options.device, options.precision)
     allowed = [
         each for each in VARIANTS if all(want in ("auto", has) for want, has in zip(asked, each, strict=True))
@@ -47,9 +50,12 @@ def candidates(options: EngineOptions) -> list[Variant]:
     on_cpu = [each for each in allowed if each.device == "cpu"]
     if not on_cuda or (on_cpu and gpu_memory() is None):
         return on_cpu
-    problem = cuda_problem(on_cuda[0].backend)
-    if problem is None:
-        return on_cuda
+    problems = []
+    for backend in dict.fromkeys(each.backend for each in on_cuda):
+        if (problem := cuda_problem(backend)) is None:
+            return [each for each in on_cuda if each.backend == backend]
+        problems.append(problem)
+    problem = problems[0]
     if not on_cpu:
         need = "--device cuda was asked for" if asked.device == "cuda" else f"{asked.precision} needs CUDA"
         raise ModelError(f"{need}, but {problem}")

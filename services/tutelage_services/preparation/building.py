@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import onnx
 
 from tutelage_core.errors import EngineError
+from tutelage_services.engines.faults import CudaFaultError
 from tutelage_services.engines.runners import Grouping, Runner
 from tutelage_services.engines.variants import Variant
 from tutelage_services.preparation import parity, whole_graph
@@ -27,10 +28,16 @@ class Builder:
     def __init__(self, original: Original) -> None:
         self.original = original
 
-    def build(self, variant: Variant, path: Path, open_runner: Callable[[Grouping], Runner]) -> Verdict:
-        """Write the variant's graph, if it has one, at `path`, where `open_runner` looks for it."""
+    def build(
+        self, variant: Variant, path: Path, open_runner: Callable[[Grouping], Runner], length: int
+    ) -> Verdict:
+        """Write the variant's graph, if it has one, at `path`, where `open_runner` looks for it.
+
+        The check reaches `length` tokens. A fault of the GPU is raised, since it is no verdict on the model.
+        """
+        check = partial(self._check, variant, open_runner, length)
         if variant.backend == "torch":
-            return self._check(variant, open_runner, _GROUPINGS)
+            return check(_GROUPINGS)
         if self._encoder is not None:
             encoder = self._encoder
             if variant.precision == "int8":
@@ -38,7 +45,7 @@ class Builder:
             save_graph(
                 encoder_graph(encoder, precision=variant.precision, on_gpu=variant.device == "cuda"), path
             )
-            return self._check(variant, open_runner, ("any",))
+            return check(("any",))
         if isinstance(self._whole, NoGraphError):
             return Verdict(False, str(self._whole))
         try:
@@ -46,18 +53,22 @@ class Builder:
         except NoGraphError as error:
             return Verdict(False, str(error))
         # Padding changes the order of sums, which int8 can magnify on texts that the check has not seen.
-        return self._check(
-            variant, open_runner, _GROUPINGS[1:] if variant.precision == "int8" else _GROUPINGS
-        )
+        return check(_GROUPINGS[1:] if variant.precision == "int8" else _GROUPINGS)
 
     def _check(
-        self, variant: Variant, open_runner: Callable[[Grouping], Runner], groupings: tuple[Grouping, ...]
+        self,
+        variant: Variant,
+        open_runner: Callable[[Grouping], Runner],
+        length: int,
+        groupings: tuple[Grouping, ...],
     ) -> Verdict:
         """Some models hear padding, or their batch mates. The first grouping that passes is kept."""
-        rows, answers = self.original.rows, self.original.answers
+        rows, answers = self.original.reaching(length)
         for grouping in groupings:
             try:
                 verdict = parity.check(open_runner(grouping), rows, answers, variant.precision, grouping)
+            except CudaFaultError:
+                raise
             except EngineError as error:
                 return Verdict(False, str(error))
             if verdict.passed:

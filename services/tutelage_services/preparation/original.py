@@ -16,7 +16,7 @@ from tutelage_core.tasks import Floats
 from tutelage_services.engines import feeds
 from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
-from tutelage_services.engines.runners import Runner, grouped
+from tutelage_services.engines.runners import Runner, grouped, join
 from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
 from tutelage_services.engines.torch_runner import Classifier, TorchRunner
 from tutelage_services.preparation import probe
@@ -35,6 +35,16 @@ class Original:
     classifier: Classifier | None  # None when the original is an ONNX file
     rows: list[Encoded]
     answers: Outputs
+    runner: Runner
+
+    def reaching(self, length: int) -> tuple[list[Encoded], Outputs]:
+        """The rows and their answers, with one more row of `length` tokens if none is that long."""
+        if length <= probe.USUAL_LENGTH:
+            return self.rows, self.answers
+        encoder = RowEncoder(Tokenizer.from_str(self.tokenizer_json), self.facts.tokens, length)
+        extra, count = encoder.encode([probe.long_text(length)]), len(self.rows)
+        answers = [self.answers, _answer(self.source, self.runner, extra)]
+        return self.rows + extra, join(answers, [range(count), [count]])
 
     def norm_outputs(self) -> list[Floats]:
         """What each layer norm gives, [tokens, width], on half of the texts that the check uses."""
@@ -81,7 +91,7 @@ def load_original(source: Source, threads: int) -> Original:
     answers = _answer(source, runner, rows)
     width = None if answers.features is None else answers.features.shape[1]
     facts = read_facts(source, tokenizer, rules, outputs=answers.logits.shape[1], feature_width=width)
-    return Original(source, facts, tokenizer_json, classifier, rows, answers)
+    return Original(source, facts, tokenizer_json, classifier, rows, answers, runner)
 
 
 def load_model(source: Source, threads: int) -> Any:
@@ -125,11 +135,12 @@ def _probe_rows(source: Source, tokenizer: Any, encoder: RowEncoder, rules: Toke
 
 def _answer(source: Source, runner: Runner, rows: list[Encoded]) -> Outputs:
     try:
-        if runner(rows[:1]).logits.ndim > 2:
+        first = runner(rows[:1])
+        if first.logits.ndim > 2:
             raise ModelError(
                 f"{source.name} gives a vector for each token, so it has no classifier head. {_NO_HEAD}"
             )
-        logits, features = runner(rows)
+        logits, features = runner(rows) if len(rows) > 1 else first
     except EngineError as error:
         raise ModelError(f"{source.name} must run on texts of any length, and does not. {error}") from error
     if not np.isfinite(logits).all():

@@ -9,6 +9,7 @@ import numpy as np
 from tutelage_core.errors import EngineError
 from tutelage_core.tasks import Floats
 from tutelage_services.engines.base import Encoded, Outputs
+from tutelage_services.engines.faults import CudaFaultError
 from tutelage_services.engines.runners import Grouping, Runner, grouped, join
 
 
@@ -65,6 +66,8 @@ def check(
     try:
         logits, features = join((runner([rows[index] for index in part]) for part in parts), parts)
         alone = np.concatenate([runner([rows[index]]).logits for index in singles])
+    except CudaFaultError:
+        raise
     except EngineError as error:
         return Verdict(False, str(error), grouping)
     near = allowance(answers.logits, precision)

@@ -4,6 +4,7 @@
         model.json, tokenizer.json, seen_rows.bin    what every variant shares; model.json is written last
         hub-<hash>.json                              the commit that a Hub id resolved to
         onnx-cpu-int8/                               a variant: verdict.json, and its graph if it passed
+        torch-cuda-fp16-512/                         on CUDA or in bf16, also named for the length checked
 
 Each piece appears atomically, under the folder's lock, so starts may race or be killed. Whatever is
 there is read with no lock, no network and no torch.
@@ -26,11 +27,13 @@ from tokenizers import Tokenizer
 from tutelage_core.errors import EngineError, FormatError, ModelError, StorageError
 from tutelage_core.leases import Lease
 from tutelage_core.storage import atomic, cache_dir, check_format, sweep
+from tutelage_services.engines.faults import CudaFaultError
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.runners import Grouping, Runner, grouped, side_by_side
+from tutelage_services.engines.shapes import BatchLimits
 from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
 from tutelage_services.engines.variants import Variant
-from tutelage_services.preparation import sources
+from tutelage_services.preparation import probe, sources
 from tutelage_services.preparation.facts import Facts
 from tutelage_services.preparation.parity import Verdict
 from tutelage_services.preparation.sources import SEEN_ROWS, Source
@@ -43,6 +46,7 @@ log = logging.getLogger("tutelage")
 # Raise it whenever a graph's inputs or arithmetic change: models are then prepared again.
 FORMAT_VERSION = 1
 _GRAPH = "model.onnx"
+_CHECKED_TOKENS = 4096  # in a batch
 
 
 class PreparedModel:
@@ -78,27 +82,42 @@ class PreparedModel:
         path = self.folder / SEEN_ROWS
         return path.read_bytes() if path.exists() else None
 
-    def verdict(self, variant: Variant) -> Verdict:
+    def verdict(self, variant: Variant, max_length: int) -> Verdict:
         """Whether the variant passes the parity check; it is built and checked the first time."""
-        folder = self.folder / "-".join(variant)
+        folder, length = self._place(variant, max_length)
         if not folder.exists():
             with self._locked():
                 if not folder.exists():
-                    self._build(variant, folder)
+                    self._build(variant, folder, length)
         return Verdict(**_read(folder / "verdict.json"))
 
-    def runner(self, variant: Variant, grouping: Grouping) -> Runner:
+    def runner(self, variant: Variant, grouping: Grouping, limits: BatchLimits) -> Runner:
         vars(self).pop("_builder", None)  # frees the original, whose weights are as large as the engine's
-        folder = self.folder / "-".join(variant)
+        folder, _ = self._place(variant, limits.length)
         try:
-            runner = grouped(self._open(variant, folder, grouping, self._threads), grouping)
+            runner = self._open(variant, folder, grouping, self._threads, limits, warm=True)
+            runner = grouped(runner, grouping)
             if variant.precision != "int8" or self._threads == 1:
                 return runner
             return side_by_side(
-                grouped(self._open(variant, folder, grouping, 1), grouping), runner, self._threads
+                grouped(self._open(variant, folder, grouping, 1, limits), grouping), runner, self._threads
             )
+        except CudaFaultError:
+            raise
         except EngineError as error:
             raise _damaged(folder, error) from error
+
+    def _place(self, variant: Variant, max_length: int) -> tuple[Path, int]:
+        """The variant's folder, and the longest row of its check.
+
+        Half precision and a GPU's kernels can go wrong at late positions alone, so there a verdict holds
+        for the length that it reached.
+        """
+        name, length = "-".join(variant), min(probe.USUAL_LENGTH, self.facts.tokens.longest)
+        if variant.device == "cuda" or variant.precision == "bf16":
+            length = max(length, min(max_length, probe.GREATEST_LENGTH))
+            name = f"{name}-{length}"
+        return self.folder / name, length
 
     @cached_property
     def _source(self) -> Source:
@@ -134,22 +153,39 @@ class PreparedModel:
                     scratch.write_bytes(seen.read_bytes())
             _write(described, asdict(original.facts))
 
-    def _build(self, variant: Variant, folder: Path) -> None:
-        builder = self._builder
+    def _build(self, variant: Variant, folder: Path, length: int) -> None:
+        builder, limits = self._builder, BatchLimits(length, _CHECKED_TOKENS)
         log.info("Checking %s against the original.", variant)
         with atomic(folder) as scratch:
             scratch.mkdir()
-            verdict = builder.build(
-                variant,
-                scratch / _GRAPH,
-                lambda grouping: self._open(variant, scratch, grouping, self._threads),
-            )
+            try:
+                verdict = builder.build(
+                    variant,
+                    scratch / _GRAPH,
+                    lambda grouping: self._open(variant, scratch, grouping, self._threads, limits),
+                    length,
+                )
+            except CudaFaultError as error:
+                # Going on to the next variant would make this start another teacher than the next one.
+                raise CudaFaultError(
+                    f"The check of {variant} broke off. {error}\nStart again. If the same happens, "
+                    "choose another --precision, --backend or --device."
+                ) from error
             if not verdict.passed:
                 for file in list(scratch.iterdir()):
                     file.unlink()
             _write(scratch / "verdict.json", asdict(verdict))
 
-    def _open(self, variant: Variant, folder: Path, grouping: Grouping, threads: int) -> Runner:
+    def _open(
+        self,
+        variant: Variant,
+        folder: Path,
+        grouping: Grouping,
+        threads: int,
+        limits: BatchLimits,
+        *,
+        warm: bool = False,
+    ) -> Runner:
         rules = self.facts.tokens
         if variant.backend == "torch":
             from tutelage_services.engines.torch_runner import Classifier, TorchRunner
@@ -158,7 +194,9 @@ class PreparedModel:
             classifier = Classifier(load_model(self._source, threads), rules)
             runner = TorchRunner(classifier, rules, variant.device, variant.precision)
             if variant.device == "cuda" and grouping == "any":
-                runner.use_buckets()
+                runner.fix_shapes(limits)
+            if warm:
+                runner.warm_up()
             return runner
         session = open_session(folder / _GRAPH, variant.device, threads)
         return OnnxRunner(session, rules.pad_id, self.facts.position_pad)

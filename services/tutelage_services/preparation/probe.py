@@ -46,12 +46,21 @@ _FIRSTS, _SECONDS = zip(
     ("A boy plays the violin.", "The boy is late for school."),
     strict=True,
 )
-_LONG = " ".join(TEXTS * 3)
+# Every check reaches the first length. None passes the second, since the original runs on the CPU.
+USUAL_LENGTH, GREATEST_LENGTH = 512, 8192
+
+
+def long_text(tokens: int) -> str:
+    """Of at least that many tokens in any tokenizer."""
+    return " ".join(TEXTS * 3 * -(-tokens // USUAL_LENGTH))
+
+
+_LONG = long_text(USUAL_LENGTH)
 
 # Texts, their pairs, and the length to cut them to.
 CALLS: tuple[tuple[Sequence[str], Sequence[str] | None, int], ...] = (
-    ((*TEXTS, _LONG), None, 512),  # the long one reaches the last positions and the largest sums
-    (_FIRSTS[1:], _SECONDS[1:], 512),
+    ((*TEXTS, _LONG), None, USUAL_LENGTH),  # the long one reaches the last positions and the largest sums
+    (_FIRSTS[1:], _SECONDS[1:], USUAL_LENGTH),
     # Equally long, with different numbers of separators, which some heads cannot take in one batch.
     (_FIRSTS[:1], _SECONDS[:1], 14),
     ((_LONG,), None, 14),

@@ -3,12 +3,14 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tutelage_core.errors import ModelError
 from tutelage_core.runtime import usable_cores
 from tutelage_services.engines.base import Description, Encoded, Outputs
 from tutelage_services.engines.devices import gpu_memory
 from tutelage_services.engines.runners import splitting
+from tutelage_services.engines.shapes import BatchLimits
 from tutelage_services.engines.variants import Variant, candidates
 from tutelage_services.preparation.parity import Verdict
 from tutelage_services.preparation.prepared import PreparedModel
@@ -30,6 +32,8 @@ class TransformerEngine:
         # Kept, since it holds the lease that stops `cache prune`.
         self._prepared = prepared = PreparedModel(model, options.revision, threads)
         facts = prepared.facts
+        if facts.is_onnx and options.backend == "auto" and variants[0][:2] == ("torch", "cuda"):
+            variants = candidates(replace(options, backend="onnx"))
         task = facts.task(options.task)
         max_tokens = facts.default_length if options.max_length is None else options.max_length
         if max_tokens > facts.tokens.longest:
@@ -37,8 +41,9 @@ class TransformerEngine:
             log.warning("%s takes at most %d tokens, so texts are cut there.", model, max_tokens)
         self._encoder = prepared.row_encoder(max_tokens)
         self.encode, self.encode_ids = self._encoder.encode, self._encoder.encode_ids
-        variant, verdict = _first_to_pass(prepared, variants)
-        self._runner = splitting(prepared.runner(variant, verdict.grouping))
+        variant, verdict = _first_to_pass(prepared, variants, max_tokens)
+        limits = BatchLimits(max_tokens, options.token_budget or token_budget(variant.device, threads))
+        self._runner = splitting(prepared.runner(variant, verdict.grouping, limits))
         self.description = Description(
             task=task,
             fingerprint=hashlib.sha256(
@@ -50,7 +55,7 @@ class TransformerEngine:
             revision=prepared.revision,
             unk_token=facts.unk_token,
             max_tokens=max_tokens,
-            token_budget=options.token_budget or token_budget(variant.device, threads),
+            token_budget=limits.tokens,
             feature_width=facts.feature_width,
             size_bytes=facts.size_bytes,
             seen_rows=prepared.seen_rows(),
@@ -81,13 +86,15 @@ def token_budget(device: str, threads: int) -> int:
     return min(max(512 * gibibytes, 4096), 32768)
 
 
-def _first_to_pass(prepared: PreparedModel, variants: list[Variant]) -> tuple[Variant, Verdict]:
+def _first_to_pass(
+    prepared: PreparedModel, variants: list[Variant], max_tokens: int
+) -> tuple[Variant, Verdict]:
     name, failures = prepared.facts.name, []
     for variant in variants:
         if variant.backend == "torch" and prepared.facts.is_onnx:
             failures.append(f"{variant}: an ONNX file runs only with --backend onnx")
             continue
-        verdict = prepared.verdict(variant)
+        verdict = prepared.verdict(variant, max_tokens)
         if verdict.passed:
             note = _GROUPINGS[verdict.grouping]
             log.info("Using %s, which passed the parity check: %s.%s", variant, verdict.detail, note)

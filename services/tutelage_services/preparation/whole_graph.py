@@ -19,6 +19,8 @@ log = logging.getLogger("tutelage")
 # A narrower matrix is a head: it costs nothing, and its error would go straight into the logits.
 _LEAST_WIDTH = 32
 _OPSET = 18  # in which `int8` writes
+# Rotary embeddings and logarithmic buckets of distance; fp16 cannot even count positions past 2,048.
+_POSITION_ARITHMETIC = {"Sin", "Cos", "Log"}
 
 
 class NoGraphError(ModelError):
@@ -89,6 +91,8 @@ def with_precision(model: onnx.ModelProto, precision: str) -> onnx.ModelProto:
 def _to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
+    if found := _POSITION_ARITHMETIC.intersection(node.op_type for node in model.graph.node):
+        raise NoGraphError(f"fp16 would spoil its arithmetic on positions ({', '.join(sorted(found))})")
     converted: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True)
     return converted
 

@@ -29,7 +29,9 @@ def test_the_gpu_wheel_does_not_fall_back_where_there_is_no_gpu(teacher_dir):
             [sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=300
         )
 
-    refused = python("-m", "tutelage", "serve", teacher_dir, "--device", "cuda", "--port", "0")
+    refused = python(
+        "-m", "tutelage", "serve", teacher_dir, "--device", "cuda", "--backend", "onnx", "--port", "0"
+    )
     assert refused.returncode == 2
     assert "--device cuda was asked for, but ONNX Runtime" in refused.stderr
     assert "no NVIDIA driver reports a GPU" in refused.stderr
@@ -70,7 +72,7 @@ def test_auto_on_a_working_gpu_never_reaches_the_cpu(monkeypatch):
     monkeypatch.setattr(variants, "gpu_memory", lambda: 16 << 30)
     monkeypatch.setattr(variants, "cuda_problem", lambda backend: None)
     found = variants.candidates(EngineOptions())
-    assert found[0] == ("onnx", "cuda", "fp16")
+    assert found[0] == ("torch", "cuda", "fp16")
     assert {each.device for each in found} == {"cuda"}
 
 
@@ -79,7 +81,7 @@ def test_auto_on_a_working_gpu_never_reaches_the_cpu(monkeypatch):
     [("cpu", "auto", "fp16"), ("cuda", "auto", "int8"), ("auto", "onnx", "bf16"), ("auto", "torch", "int8")],
 )
 def test_a_combination_that_does_not_exist_is_refused(combination):
-    with pytest.raises(ModelError, match=r"There is no engine for .* There are: fp16 on cuda with onnx"):
+    with pytest.raises(ModelError, match=r"There is no engine for .* There are: fp16 on cuda with torch"):
         variants.candidates(EngineOptions(*combination))
 
 

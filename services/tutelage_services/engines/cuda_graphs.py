@@ -1,0 +1,47 @@
+"""Records a model's kernels for each shape as a CUDA graph. A replay is one launch in place of hundreds."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Tensors = tuple[Tensor, ...]
+Forward = Callable[[Tensor], Tensors]
+
+
+class NotRecordableError(Exception):
+    """The model waits for the GPU, or copies to it, in the middle of its work."""
+
+
+class CudaGraphs:
+    """Takes inputs on the CPU. Graphs share their memory, so a result holds only until the next call."""
+
+    def __init__(self, forward: Forward) -> None:
+        self._forward = forward
+        self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, Tensors]] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream()
+
+    def __call__(self, inputs: Tensor) -> Tensors:
+        if inputs.shape not in self._graphs:
+            self._record(inputs.cuda())
+        graph, fixed, results = self._graphs[inputs.shape]
+        fixed.copy_(inputs)
+        graph.replay()
+        return results
+
+    def _record(self, inputs: Tensor) -> None:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        # The outer context also restores the stream when a recording breaks off.
+        with torch.cuda.stream(self._stream):
+            self._forward(inputs)  # libraries set themselves up on first use, which cannot be recorded
+            self._stream.synchronize()
+            graph = torch.cuda.CUDAGraph()
+            try:
+                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                    results = self._forward(inputs)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                raise NotRecordableError(str(error).strip().splitlines()[-1]) from error
+        self._graphs[inputs.shape] = graph, inputs, results
