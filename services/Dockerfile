@@ -16,6 +16,10 @@ RUN pip install ".[$EXTRA]" \
 USER 10001
 WORKDIR /cache
 ENV TUTELAGE_CACHE=/cache/tutelage HF_HOME=/cache/huggingface ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1
+# GKE mounts the NVIDIA driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+# torch would compile a few GPU kernels on first use, and the image has no C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 EXPOSE 8000
 ENTRYPOINT ["tutelage"]
 CMD ["serve", "--help"]

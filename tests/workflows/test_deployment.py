@@ -82,6 +82,12 @@ def test_images_run_tutelage_as_an_ordinary_user(name):
     assert '\nENTRYPOINT ["tutelage"]\n' in dockerfile
 
 
+def test_the_gpu_image_finds_the_driver_on_gke_and_compiles_nothing():
+    dockerfile = (ROOT / services()["teacher"]["build"]["dockerfile"]).read_text()
+    assert "\nENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64\n" in dockerfile
+    assert "\nENV TORCH_DISABLE_NATIVE_JIT=1\n" in dockerfile
+
+
 def test_the_services_commands_work_as_local_processes(teacher_dir, tmp_path):
     variables = {"TUTELAGE_MODEL": str(teacher_dir), "TUTELAGE_BUDGET": "4000", "TUTELAGE_API_KEY": "secret"}
     compose = services(**variables)

@@ -1,5 +1,6 @@
 """`tutelage check-gpu`."""
 
+from statistics import median
 from typing import Annotated, Literal
 
 from typer import Exit, Option
@@ -14,11 +15,18 @@ def check_gpu(
     ] = None,
     small: Annotated[bool, Option("--small", help="Use a tiny BERT in place of BERT-base.")] = False,
 ) -> None:
-    """Check parity and throughput on a GPU, with a random BERT-base. Exits 1 if parity fails."""
-    from tutelage.workflows.check_gpu import SHARE_TARGET, SPEEDUP_TARGET, Measured, check_gpu
+    """Serve a random BERT-base and train each student on a GPU. Exits 1 if a result is wrong."""
+    from tutelage.workflows.check_gpu import (
+        LEAST_ACCURACY,
+        SHARE_TARGET,
+        SPEEDUP_TARGET,
+        STUDENT_STEPS,
+        Measured,
+        check_gpu,
+    )
 
     rows = rows or (50_000 if device == "cuda" else 256)
-    result = check_gpu(device, [backend] if backend else ["onnx", "torch"], rows, small=small)
+    result = check_gpu(device, [backend] if backend else ["torch", "onnx"], rows, small=small)
     print(f"{rows:,} rows on {result.hardware}")
     print(f"transformers {result.loop_precision} loop: {result.loop_rate:,.0f} rows/s")
     for name, measured in result.backends.items():
@@ -28,6 +36,11 @@ def check_gpu(
         speedup, share = measured.http_rate / result.loop_rate, measured.http_rate / measured.engine_rate
         print(f"{name} {measured.precision}:")
         print(f"  parity: {'passed' if measured.passed else 'FAILED'}, logits off by {measured.gap}")
+        cold = measured.cold_seconds
+        print(
+            f"  {len(cold)} ragged requests from cold: the slowest took {max(cold) * 1000:,.0f} ms, "
+            f"the median {median(cold) * 1000:,.0f} ms"
+        )
         print(f"  engine alone: {measured.engine_rate:,.0f} rows/s")
         print(f"  through HTTP: {measured.http_rate:,.0f} rows/s")
         for figure, met in (
@@ -35,5 +48,12 @@ def check_gpu(
             (f"{share:.0%} of the engine alone, for a target of {SHARE_TARGET:.0%}", share >= SHARE_TARGET),
         ):
             print(f"    {figure}: {'met' if met else 'missed'}")
-    if not all(isinstance(each, Measured) and each.passed for each in result.backends.values()):
+    passes = [isinstance(each, Measured) and each.passed for each in result.backends.values()]
+    for student, accuracy in result.students.items():
+        passes.append(isinstance(accuracy, float) and accuracy >= LEAST_ACCURACY)
+        detail = (
+            f"{accuracy:.0%} right after {STUDENT_STEPS} steps" if isinstance(accuracy, float) else accuracy
+        )
+        print(f"{student} student: {'passed' if passes[-1] else 'FAILED'}, {detail}")
+    if not all(passes):
         raise Exit(1)

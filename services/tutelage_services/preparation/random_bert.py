@@ -1,6 +1,7 @@
 """A BERT with random weights, and texts for it, to measure a machine without downloading anything."""
 
 import string
+from collections.abc import Iterable
 from itertools import islice, product
 from pathlib import Path
 
@@ -25,7 +26,20 @@ def save_random_bert(folder: Path, *, small: bool) -> None:
 def random_texts(rows: int, seed: int) -> list[str]:
     """Lengths vary as those of review sentences do: 25 tokens on average, and seldom over 60."""
     random = np.random.default_rng(seed)
-    lengths = 3 + random.gamma(3.5, 5.85, rows).astype(int)
+    return _texts(3 + random.gamma(3.5, 5.85, rows).astype(int), random)
+
+
+def ragged_requests(count: int, seed: int) -> list[list[str]]:
+    """Requests of every shape, from one word to rows that are cut, with about 4,000 tokens at most."""
+    random = np.random.default_rng(seed)
+    requests = []
+    for longest in random.permutation(np.geomspace(1, 600, count).astype(int)):
+        others = int((4000 / (longest + 2)) ** random.random()) - 1
+        requests.append(_texts([longest, *random.integers(1, longest + 1, others)], random))
+    return requests
+
+
+def _texts(lengths: Iterable[int], random: np.random.Generator) -> list[str]:
     return [
         " ".join(_WORDS[word] for word in random.integers(len(_WORDS), size=length)) for length in lengths
     ]

@@ -76,6 +76,12 @@ def test_auto_on_a_working_gpu_never_reaches_the_cpu(monkeypatch):
     assert {each.device for each in found} == {"cuda"}
 
 
+def test_auto_takes_the_backend_that_reaches_the_gpu(monkeypatch):
+    monkeypatch.setattr(variants, "gpu_memory", lambda: 16 << 30)
+    monkeypatch.setattr(variants, "cuda_problem", {"torch": "torch is the CPU build"}.get)
+    assert [each[:2] for each in variants.candidates(EngineOptions())] == [("onnx", "cuda")] * 2
+
+
 @pytest.mark.parametrize(
     "combination",
     [("cpu", "auto", "fp16"), ("cuda", "auto", "int8"), ("auto", "onnx", "bf16"), ("auto", "torch", "int8")],

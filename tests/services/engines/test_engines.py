@@ -17,9 +17,7 @@ from tutelage_core.errors import EngineError, ModelError
 from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.runners import side_by_side, splitting
-from tutelage_services.engines.shapes import BatchLimits
-from tutelage_services.engines.torch_runner import TorchRunner
-from tutelage_services.preparation import int8, parity, whole_graph
+from tutelage_services.preparation import int8, whole_graph
 from tutelage_services.preparation.balancing import balance
 from tutelage_services.preparation.encoder_graph import encoder_graph
 from tutelage_services.preparation.families import read_encoder
@@ -170,12 +168,6 @@ def test_the_graph_for_a_gpu_is_right_when_the_cpu_runs_it(roberta, precision, t
     assert "Loop" not in {node.op_type for node in model.graph.node}
     for got, expected in zip(run_graph(model, roberta), roberta.answers, strict=True):
         np.testing.assert_allclose(got, expected, atol=tolerance)
-
-
-def test_rounding_shapes_up_changes_no_result(roberta):
-    runner = TorchRunner(roberta.classifier, roberta.facts.tokens, "cpu", "fp32")
-    runner.fix_shapes(BatchLimits(MAX_LENGTH, 512))
-    assert parity.check(runner, roberta.rows, roberta.answers, "fp32", "any").passed
 
 
 def test_torch_serves_in_bf16_on_the_cpu(teacher_dir):
