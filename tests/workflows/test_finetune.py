@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from tests.trainer.runs.test_checkpoints import disk_with_room_for
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from typer.testing import CliRunner
 
 from tests.servers import serve_engine, until
 from tests.tiny_models import FILLERS, POLAR, build_classifier, build_encoder, reviews
+from tests.trainer.runs.test_checkpoints import disk_with_room_for
 from tutelage import TeacherClient
 from tutelage.cli import app
 from tutelage_core.data.gold import load_gold
@@ -24,6 +24,7 @@ from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 from tutelage_trainer.finetune.batches import encode
 from tutelage_trainer.finetune.settings import default_epochs, default_learning_rate
+from tutelage_trainer.runs.checkpoints import Checkpoints
 
 NAMES = {"negative": "Mécontent", "positive": "very happy"}
 QUICK = ("--epochs", 3, "--batch-size", 16, "--precision", "fp32")
@@ -302,3 +303,21 @@ def test_defaults_follow_the_model_and_the_data():
 def test_mixed_precision_on_a_gpu(precision, base, train, tmp_path):
     metrics = finetune(base, train, tmp_path, *QUICK, "--device", "cuda", "--precision", precision)
     assert metrics["settings"]["device"] == "cuda" and metrics["dev"]["accuracy"] > 0.9
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("order", [1, -1], ids=["from the cpu", "from the gpu"])
+def test_a_run_resumes_on_another_device(order, base, train, tmp_path, monkeypatch, caplog):
+    def save_and_stop(self, step, state, save=Checkpoints.save):
+        if step == 10:
+            save(self, step, state)
+            raise StorageError("stopped")
+
+    first, then = [(), ("--device", "cuda", "--precision", "fp16")][::order]
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="stopped"):
+        patch.setattr(Checkpoints, "save", save_and_stop)
+        finetune(base, train, tmp_path, *QUICK, *first, "--checkpoint-seconds", 0)
+    with caplog.at_level(logging.INFO, "tutelage"):
+        metrics = finetune(base, train, tmp_path, *QUICK, *then)
+    assert "Resuming at step 10" in caplog.text
+    assert metrics["settings"]["device"] == ("cuda" if then else "cpu") and metrics["dev"]["accuracy"] > 0.9

@@ -42,13 +42,13 @@ class Taught:
         return Piece(self.rows(piece), logits, numbers[:, None].astype(np.float16) / 256)
 
 
-def trained(saver=None, **settings):
+def trained(saver=None, device="cpu", **settings):
     width = 1 if settings.get("feature_weight") else None
     data = TrainingData(
         TASK, gold(40, 1), gold(40, 2), "accuracy", 16, transfer=Taught(20), feature_width=width
     )
     settings = Settings(**{"steps": 30, "width": 8, "evaluate_every": 10, "learning_rate": 0.03} | settings)
-    return fit(data, settings, Compute(device="cpu", threads=1, checkpoint_seconds=0), "Training", saver)
+    return fit(data, settings, Compute(device=device, threads=1, checkpoint_seconds=0), "Training", saver)
 
 
 def same_weights(first, second):
@@ -71,6 +71,36 @@ def test_a_run_stopped_anywhere_resumes_to_the_same_student(tmp_path, student):
     resumed, unbroken = trained(Stopping(tmp_path), **settings), trained(**settings)
     assert same_weights(resumed, unbroken)
     assert resumed.history == unbroken.history
+
+
+def stopped_at_step_7(folder, **settings):
+    class Stopping(Checkpoints):
+        def save(self, step, state):
+            if step == 7:
+                super().save(step, state)
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trained(Stopping(folder), **settings)
+    return Checkpoints(folder)
+
+
+def test_a_checkpoint_with_the_random_state_of_a_gpu_resumes_on_the_cpu(tmp_path):
+    saver = stopped_at_step_7(tmp_path)
+    saver.save(7, saver.latest() | {"random": torch.zeros(16, dtype=torch.uint8)})  # a seed and an offset
+    assert same_weights(trained(saver), trained())  # this student has no dropout
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize(("first", "then"), [("cpu", "cuda"), ("cuda", "cpu"), ("cuda", "cuda")])
+@pytest.mark.parametrize("student", STUDENTS)
+def test_a_run_resumes_on_either_device(tmp_path, student, first, then):
+    """Only dropout tells the devices apart, beyond rounding; so the optimiser's state must have come too."""
+    settings = {"student": student, "feature_weight": 0.5, "dropout": 0.2 * (first == then)}
+    resumed = trained(stopped_at_step_7(tmp_path, device=first, **settings), then, **settings)
+    unbroken = trained(device=first, **settings)
+    losses = ([point["loss"] for point in run.history] for run in (resumed, unbroken))
+    np.testing.assert_allclose(*losses, rtol=0.02)
 
 
 def test_the_seed_fixes_the_student_and_leaves_the_callers_random_state():

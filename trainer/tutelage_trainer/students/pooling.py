@@ -16,6 +16,8 @@ class Attention(nn.Module):
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         weights: Tensor = (self.score(states) + (mask - 1) * _FAR).softmax(dim=1) * mask
+        if states.is_cuda:  # where the product's gradient would have torch call a C compiler
+            return (weights * states).sum(dim=1)
         return (weights.transpose(1, 2) @ states).squeeze(1)
 
     def write(self, graph: Writer, states: str, mask: str) -> str:

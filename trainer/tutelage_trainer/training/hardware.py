@@ -1,14 +1,18 @@
 """The device, the threads and the number format that training runs in."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tutelage_core.errors import UsageError
 from tutelage_trainer.training.settings import Compute, TrainingPrecision
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# All but cuDNN's, which torch prefers on recent GPUs, and which first builds a plan for each new shape.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def find_device(compute: Compute) -> str:
@@ -33,6 +37,21 @@ def seeded(seed: int, device: str, threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def random_state(device: torch.device) -> Tensor:
+    """Of the generator that dropout draws from."""
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
+def restore_random_state(device: torch.device, state: Tensor) -> None:
+    """Another kind of device has another generator, known by its size. Dropout then goes on from the seed."""
+    if state.shape != random_state(device).shape:
+        return
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(state, device)
+    else:
+        torch.set_rng_state(state)
+
+
 class MixedPrecision:
     def __init__(self, device: str, precision: TrainingPrecision) -> None:
         self.device = device
@@ -43,8 +62,13 @@ class MixedPrecision:
             raise UsageError("This GPU has no bf16. Pass --precision fp16.")
         self.scaler = torch.amp.GradScaler(self.device, enabled=self.precision == "fp16")
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device, _DTYPES[self.precision], enabled=self.precision != "fp32")
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        with (
+            torch.autocast(self.device, _DTYPES[self.precision], enabled=self.precision != "fp32"),
+            sdpa_kernel(_ATTENTION) if self.device == "cuda" else nullcontext(),
+        ):
+            yield
 
     def _fastest(self) -> str:
         # Emulated bf16 is several times slower than fp32, so it takes real instructions to pay.

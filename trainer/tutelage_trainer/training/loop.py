@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
 from tutelage_core.errors import UsageError
@@ -15,6 +14,7 @@ from tutelage_core.student.runtime import INPUTS
 from tutelage_trainer.nn.terms import Objective
 from tutelage_trainer.students.network import Network
 from tutelage_trainer.training.batches import Batches
+from tutelage_trainer.training.hardware import random_state, restore_random_state
 from tutelage_trainer.training.optimiser import Optimiser
 from tutelage_trainer.training.schedule import warmup_linear
 
@@ -63,7 +63,6 @@ def train(
     parts: list[Any] = [*trained, optimiser]  # all that has a state_dict
     turns = [stream for stream in streams for _ in range(stream.turns)]
     total = max(schedule.stages.values())
-    generator = torch.cuda if device.type == "cuda" else torch
 
     saved = saver.latest() if saver else None
     record = TrainingState(**saved["record"]) if saved else TrainingState()
@@ -73,7 +72,7 @@ def train(
             part.load_state_dict(state)
         for stream, position in zip(streams, saved["positions"], strict=True):
             stream.batches.seek(position)
-        generator.set_rng_state(saved["random"])
+        restore_random_state(device, saved["random"])
     del saved
 
     def save() -> None:
@@ -81,7 +80,7 @@ def train(
         if record.step < total:
             state["parts"] = [part.state_dict() for part in parts]
             state["positions"] = [stream.batches.position for stream in streams]
-            state["random"] = generator.get_rng_state()
+            state["random"] = random_state(device)
         if saver:
             saver.save(record.step, state)
 
