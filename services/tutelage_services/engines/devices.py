@@ -3,7 +3,8 @@
 import ctypes
 import sys
 
-from tutelage_services.engines.onnx_runner import CudaError, open_session
+from tutelage_core.runtime import onnxruntime
+from tutelage_services.engines.onnx_runner import CUDA, CudaError, open_session
 
 
 def gpu_memory() -> int | None:
@@ -19,6 +20,11 @@ def gpu_memory() -> int | None:
         or driver.cuDeviceTotalMem_v2(ctypes.byref(size), device)
     )
     return None if failed else size.value
+
+
+def is_gpu_install() -> bool:
+    """The extras differ in their build of ONNX Runtime alone."""
+    return CUDA in onnxruntime().get_available_providers()
 
 
 def cuda_problem(backend: str) -> str | None:

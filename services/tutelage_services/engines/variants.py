@@ -4,7 +4,7 @@ import logging
 from typing import NamedTuple
 
 from tutelage_core.errors import ModelError
-from tutelage_services.engines.devices import cuda_problem, gpu_memory
+from tutelage_services.engines.devices import cuda_problem, gpu_memory, is_gpu_install
 from tutelage_services.settings import EngineOptions
 
 log = logging.getLogger("tutelage")
@@ -50,8 +50,16 @@ def candidates(options: EngineOptions) -> list[Variant]:
     on_cpu = [each for each in allowed if each.device == "cpu"]
     if not on_cuda or (on_cpu and gpu_memory() is None):
         return on_cpu
+    backends = list(dict.fromkeys(each.backend for each in on_cuda))
+    if on_cpu and len(backends) > 1 and not is_gpu_install():
+        # Its torch may reach the GPU, but that would be another teacher than the one whose labels are stored.
+        log.warning(
+            "There is a GPU, but the teacher runs on the CPU: this is the [cpu] install. "
+            "To use the GPU, ask for the device cuda."
+        )
+        return on_cpu
     problems = []
-    for backend in dict.fromkeys(each.backend for each in on_cuda):
+    for backend in backends:
         if (problem := cuda_problem(backend)) is None:
             return [each for each in on_cuda if each.backend == backend]
         problems.append(problem)

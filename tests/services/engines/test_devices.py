@@ -61,25 +61,36 @@ def test_cuda_is_refused_before_any_download(options, cause):
         load_teacher("owner/never-looked-for", options)
 
 
-@no_gpu
+def pretend(monkeypatch, gpu_install=True, **problems):
+    monkeypatch.setattr(variants, "gpu_memory", lambda: 16 << 30)
+    monkeypatch.setattr(variants, "is_gpu_install", lambda: gpu_install)
+    monkeypatch.setattr(variants, "cuda_problem", problems.get)
+
+
+def choices(**options):
+    return {each[:2] for each in variants.candidates(EngineOptions(**options))}
+
+
 def test_auto_says_why_it_leaves_a_gpu_unused(monkeypatch, caplog):
-    monkeypatch.setattr(variants, "gpu_memory", lambda: 16 << 30)
-    assert {each.device for each in variants.candidates(EngineOptions())} == {"cpu"}
-    assert "There is a GPU, but the teacher runs on the CPU" in caplog.text
+    pretend(monkeypatch, torch="the driver is too old", onnx="so says ONNX Runtime")
+    assert choices() == {("onnx", "cpu"), ("torch", "cpu")}
+    assert "There is a GPU, but the teacher runs on the CPU: the driver is too old" in caplog.text
 
 
-def test_auto_on_a_working_gpu_never_reaches_the_cpu(monkeypatch):
-    monkeypatch.setattr(variants, "gpu_memory", lambda: 16 << 30)
-    monkeypatch.setattr(variants, "cuda_problem", lambda backend: None)
-    found = variants.candidates(EngineOptions())
-    assert found[0] == ("torch", "cuda", "fp16")
-    assert {each.device for each in found} == {"cuda"}
+def test_auto_on_a_working_gpu_takes_the_first_backend_that_reaches_it(monkeypatch):
+    pretend(monkeypatch)
+    assert choices() == {("torch", "cuda")}
+    pretend(monkeypatch, torch="torch is the CPU build")
+    assert choices() == {("onnx", "cuda")}
 
 
-def test_auto_takes_the_backend_that_reaches_the_gpu(monkeypatch):
-    monkeypatch.setattr(variants, "gpu_memory", lambda: 16 << 30)
-    monkeypatch.setattr(variants, "cuda_problem", {"torch": "torch is the CPU build"}.get)
-    assert [each[:2] for each in variants.candidates(EngineOptions())] == [("onnx", "cuda")] * 2
+def test_the_cpu_install_uses_a_gpu_only_when_asked(monkeypatch, caplog):
+    pretend(monkeypatch, gpu_install=False, onnx="this ONNX Runtime is the CPU build")
+    assert variants.candidates(EngineOptions())[0] == ("onnx", "cpu", "int8")
+    assert "ask for the device cuda" in caplog.text
+    assert (
+        choices(device="cuda") == choices(backend="torch") == choices(precision="bf16") == {("torch", "cuda")}
+    )
 
 
 @pytest.mark.parametrize(
