@@ -43,5 +43,6 @@ class CudaGraphs:
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:
-                raise NotRecordableError(str(error).strip().splitlines()[-1]) from error
+                cause = error.__context__ or error  # ending a spoilt recording fails too
+                raise NotRecordableError(str(cause).strip().partition("\n")[0]) from error
         self._graphs[inputs.shape] = graph, inputs, results

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,10 @@ class TorchRunner:
             # cuDNN's attention, torch's choice on recent GPUs, first builds a plan for each new shape.
             torch.backends.cuda.enable_cudnn_sdp(False)
         with _explained():
-            self._model = _cast(classifier, _DTYPES[precision]).to(device).eval()
+            model = _cast(classifier, _DTYPES[precision]).to(device).eval()
+        # No method, since a runner that held itself would keep its graphs and weights on the GPU until the
+        # collector ran, and a graph that is freed during another's recording spoils that.
+        self._eagerly: Forward = partial(_call, model, device)
         self._inputs, self._rules, self._device = classifier.inputs, rules, device
         self._forward: Forward = self._eagerly
         self._shapes: Shapes | None = None
@@ -98,9 +102,10 @@ class TorchRunner:
             self._forward, self._shapes = self._eagerly, None
             return self._run(rows, None)
 
-    def _eagerly(self, inputs: Tensor) -> Tensors:
-        results: Tensors = self._model(*inputs.to(self._device))
-        return results
+
+def _call(model: nn.Module, device: str, inputs: Tensor) -> Tensors:
+    results: Tensors = model(*inputs.to(device))
+    return results
 
 
 def _cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:

@@ -46,7 +46,7 @@ log = logging.getLogger("tutelage")
 # Raise it whenever a graph's inputs or arithmetic change: models are then prepared again.
 FORMAT_VERSION = 1
 _GRAPH = "model.onnx"
-_CHECKED_TOKENS = 4096  # in a batch
+_CHECKED_TOKENS = 4096  # in a batch, which must also have room for a row beside the longest
 
 
 class PreparedModel:
@@ -154,7 +154,7 @@ class PreparedModel:
             _write(described, asdict(original.facts))
 
     def _build(self, variant: Variant, folder: Path, length: int) -> None:
-        builder, limits = self._builder, BatchLimits(length, _CHECKED_TOKENS)
+        builder, limits = self._builder, BatchLimits(length, max(_CHECKED_TOKENS, 2 * length))
         log.info("Checking %s against the original.", variant)
         with atomic(folder) as scratch:
             scratch.mkdir()

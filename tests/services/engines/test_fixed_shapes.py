@@ -1,5 +1,7 @@
 """A GPU meets a closed set of shapes, all of them before it serves, and they change no result."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -72,6 +74,14 @@ def test_a_model_that_cannot_be_recorded_runs_without(roberta):
         raise NotRecordableError("it copies to the GPU")
 
     assert_right(roberta, watched(roberta, refuse), ragged(150, 50))
+
+
+def test_a_runner_is_freed_as_soon_as_it_is_dropped(roberta):
+    runner = watched(roberta, lambda shape: None)
+    runner(ragged(3, 9))
+    dropped = weakref.ref(runner)
+    del runner
+    assert dropped() is None
 
 
 @pytest.mark.parametrize(("length", "most"), [(512, 90), (8192, 130)])

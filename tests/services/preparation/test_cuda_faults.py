@@ -3,8 +3,8 @@
 import pytest
 
 from tutelage_core.errors import EngineError
+from tutelage_services.engines import torch_runner
 from tutelage_services.engines.faults import CudaFaultError, failure
-from tutelage_services.engines.torch_runner import TorchRunner
 from tutelage_services.preparation.transformer import TransformerEngine
 from tutelage_services.settings import EngineOptions
 
@@ -18,14 +18,14 @@ def cache(tmp_path, monkeypatch):
 
 def fail_once(monkeypatch, message):
     """The first batch of several rows fails; the original, which runs row by row, does not."""
-    errors, run = [RuntimeError(message)], TorchRunner._eagerly
+    errors, run = [RuntimeError(message)], torch_runner._call
 
-    def flaky(self, inputs):
+    def flaky(model, device, inputs):
         if inputs.shape[1] > 1 and errors:
             raise errors.pop()
-        return run(self, inputs)
+        return run(model, device, inputs)
 
-    monkeypatch.setattr(TorchRunner, "_eagerly", flaky)
+    monkeypatch.setattr(torch_runner, "_call", flaky)
 
 
 @pytest.mark.parametrize(
