@@ -14,13 +14,14 @@ from uuid import uuid4
 import httpx
 import numpy as np
 
-from tutelage_core.errors import DataError, EngineError, TooLargeError, UsageError
+from tutelage_core.errors import DataError, TooLargeError, UsageError
 from tutelage_core.tasks import Floats
 from tutelage_proto import codec
 from tutelage_proto.gathering import Chunk, Gatherer, closed_error
-from tutelage_proto.messages import CLIENT_HEADER, Info, Labeled
+from tutelage_proto.messages import CLIENT_HEADER, Info, Labeled, SeenRows, Vocabulary
 from tutelage_proto.replica import Replica
 from tutelage_proto.replicas import Replicas
+from tutelage_proto.replies import read_labeled, read_message
 from tutelage_proto.streams import Row, columns, ready_chunks
 
 
@@ -92,12 +93,13 @@ class AsyncTeacherClient:
     async def vocabulary(self) -> list[str]:
         """The teacher's whole words."""
         await self.info()
-        return list((await self._replicas.request("/v1/vocabulary"))["words"])
+        return read_message(Vocabulary, await self._replicas.request("/v1/vocabulary")).words
 
     async def seen_rows(self) -> set[bytes]:
         """Digests of the rows that `tutelage finetune` trained the teacher on, if it did."""
         await self.info()
-        return set(map(bytes.fromhex, (await self._replicas.request("/v1/seen-rows"))["digests"]))
+        seen = read_message(SeenRows, await self._replicas.request("/v1/seen-rows"))
+        return set(map(bytes.fromhex, seen.digests))
 
     async def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
         """Float32 `[rows, labels]`, in the order of `texts`."""
@@ -115,7 +117,7 @@ class AsyncTeacherClient:
             vectors = np.empty((0, info.feature_width or 0), np.float32) if features else None
             logits = np.empty((0, len(info.labels)), np.float32)
             return Labeled(logits, np.empty(0, np.int64), np.empty(0, np.bool_), vectors)
-        size = request_rows(info, self._batch_size)
+        size = request_rows(info, self._batch_size, features)
         if len(whole.texts) <= size:
             return await self._gatherer.submit(whole, size)
         starts = range(0, len(whole.texts), size)
@@ -201,20 +203,13 @@ class AsyncTeacherClient:
                 "Shorten it, or raise the server's --max-body-bytes."
             )
         reply = await self._replicas.request("/v1/logits", body)
-        labeled = Labeled(
-            codec.tensor(reply["logits"]).copy(),
-            np.array(reply["token_counts"], np.int64),
-            np.array(reply["truncated"], np.bool_),
-            codec.tensor(reply["features"]).copy() if chunk.features else None,
-        )
-        if len(labeled.logits) != len(chunk.texts) or not np.isfinite(labeled.logits).all():
-            raise EngineError("The teacher's reply does not hold finite logits for each row.")
-        return labeled
+        return read_labeled(reply, await self.info(), len(chunk.texts), chunk.features)
 
 
-def request_rows(info: Info, batch_size: int | None) -> int:
+def request_rows(info: Info, batch_size: int | None, features: bool = False) -> int:
     """A GPU is fast enough for the cost of a request to matter; elsewhere small ones lose less to a fault."""
-    return min(batch_size or (512 if info.device == "cuda" else 64), info.limits.max_rows)
+    width = len(info.labels) + features * (info.feature_width or 0)
+    return min(batch_size or (512 if info.device == "cuda" else 64), info.limits.rows_a_reply(width))
 
 
 def _strings(name: str, values: Iterable[str]) -> list[str]:

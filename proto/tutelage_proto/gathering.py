@@ -25,19 +25,18 @@ class Chunk(NamedTuple):
 class _Call(NamedTuple):
     chunk: Chunk
     answer: asyncio.Future[Labeled]
+    request_rows: int
 
 
 class Gatherer:
     def __init__(self, send: Callable[[Chunk], Awaitable[Labeled]], concurrency: int) -> None:
         self._send, self._concurrency = send, concurrency
-        self._rows = 0
         self._waiting: deque[_Call] = deque()
         self._sending: set[asyncio.Task[None]] = set()
 
     async def submit(self, chunk: Chunk, request_rows: int) -> Labeled:
-        self._rows = request_rows
         loop = asyncio.get_running_loop()
-        call = _Call(chunk, loop.create_future())
+        call = _Call(chunk, loop.create_future(), request_rows)
         self._waiting.append(call)
         # Deferred by one turn of the loop, so that calls made together travel together.
         loop.call_soon(self._dispatch)
@@ -56,14 +55,14 @@ class Gatherer:
 
     def _gather(self) -> list[_Call]:
         calls: list[_Call] = []
-        room = self._rows
+        rows = 0
         while self._waiting:
             call = self._waiting[0]
             if not call.answer.done():
-                if calls and (len(call.chunk.texts) > room or not call.chunk.matches(calls[0].chunk)):
+                rows += len(call.chunk.texts)
+                if calls and (rows > call.request_rows or not call.chunk.matches(calls[0].chunk)):
                     break
                 calls.append(call)
-                room -= len(call.chunk.texts)
             self._waiting.popleft()
         return calls
 
@@ -97,7 +96,7 @@ class Gatherer:
             await self._deliver(calls[len(calls) // 2 :])
             return
         start = 0
-        for chunk, answer in calls:
+        for chunk, answer, _ in calls:
             if not answer.done():
                 answer.set_result(labeled.rows(start, start + len(chunk.texts)))
             start += len(chunk.texts)

@@ -139,6 +139,13 @@ class Limits(BaseModel):
     max_length: int = Field(description="Tokens a row; a longer one is cut and marked.")
     max_rows: int = Field(description="Rows a request.")
     max_body_bytes: int
+    max_reply_values: int | None = Field(default=None, description="Rows times a row's logits and features.")
+
+    def rows_a_reply(self, width: int) -> int:
+        """The most rows of `width` values that one request may ask for. One row is never too many."""
+        if not (self.max_reply_values and width):
+            return self.max_rows
+        return min(self.max_rows, max(1, self.max_reply_values // width))
 
 
 class Info(BaseModel):

@@ -110,7 +110,9 @@ class Replicas:
         return min(setback.pause, self._wait) + backoff * random.uniform(0.5, 1)
 
     def _check_fingerprint(self, replica: Replica, reply: Any) -> None:
-        found = reply.get("fingerprint", self._fingerprint)
+        found = reply.get("fingerprint") if isinstance(reply, dict) else None
+        if not found:
+            return  # whoever reads a reply that needs one refuses it
         self._fingerprint = self._fingerprint or found
         if found != self._fingerprint:
             raise TeacherChangedError(
