@@ -34,8 +34,9 @@ def test_a_bundle_gives_the_logits_that_it_gave_and_can_train_again(name):
     )
 
 
-def test_a_label_store_is_found_by_its_teacher_and_answers_without_it(tmp_path):
-    path = shutil.copy(FROZEN / "labels-v1" / store_path("frozen", 32).name, tmp_path)
+@pytest.mark.parametrize("sample", ["labels-v1", "labels-v1-checksums-v1"])
+def test_a_label_store_is_found_by_its_teacher_and_answers_without_it(tmp_path, sample):
+    path = shutil.copy(FROZEN / sample / store_path("frozen", 32).name, tmp_path)
     with closing(LabelStore(Path(path))) as store:
         answers = Labeller(None, store).label([Row("a fine film"), Row("很好", "差")], features=True)
     assert answers.logits.tolist() == [[-1.5, 2.25], [0.5, -0.125]]

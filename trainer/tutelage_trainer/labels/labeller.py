@@ -13,7 +13,7 @@ from tutelage_core.progress import duration, log
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats
 from tutelage_proto.blocking import TeacherClient
-from tutelage_trainer.labels.store import LabelStore, Output, Stored, store_key, store_path
+from tutelage_trainer.labels.store import LabelStore, Output, Stored, damaged_store, store_key, store_path
 
 _ROWS_TO_TIME = 32
 _PROBE_ROWS = 128
@@ -50,7 +50,9 @@ class Labeller:
 
     def missing(self, rows: Sequence[Row], features: bool = False) -> list[Row]:
         keys = list(map(_key, rows))
-        stored = self.store.has("features" if features else "logits", keys)
+        stored = self.store.has("logits", keys)
+        if features:
+            stored &= self.store.has("features", keys)
         return [row for row, key in zip(rows, keys, strict=True) if key not in stored]
 
     def label(self, rows: Sequence[Row], features: bool = False, *, timed: bool = False) -> Answers:
@@ -78,6 +80,8 @@ class Labeller:
 
     def _read(self, output: Output, keys: list[bytes], dtype: str) -> tuple[NDArray[Any], int]:
         found = self.store.get(output, keys)
+        if len(found) < len(set(keys)):
+            raise damaged_store(self.store.path, "it does not give back what was just stored")
         values = np.frombuffer(bytearray().join(found[key].value for key in keys), dtype)
         return values.reshape(len(keys), -1), sum(found[key].tokens for key in keys)
 
@@ -90,8 +94,9 @@ def identify(teacher: TeacherClient) -> Identity:
 
 @contextmanager
 def open_labeller(teacher: TeacherClient) -> Iterator[Labeller]:
-    identity = identify(teacher)
-    with closing(LabelStore(store_path(identity.fingerprint, identity.max_length))) as store:
+    identity, info = identify(teacher), teacher.info()
+    widths: dict[Output, int] = {"logits": len(info.labels), "features": info.feature_width or 0}
+    with closing(LabelStore(store_path(identity.fingerprint, identity.max_length), widths)) as store:
         yield Labeller(teacher, store)
 
 

@@ -1,31 +1,42 @@
 """Every answer of one teacher, on disk, so that no row is labelled twice.
 
 One SQLite file serves a fingerprint and a length limit. Rows are keyed by a hash, so it holds no text.
+Each row's checksum is in a table apart, so that a release that knows no checksums can share the file.
 """
 
 import json
+import math
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 from filelock import FileLock
 
 from tutelage_core.errors import FormatError, StorageError
 from tutelage_core.leases import Lease
+from tutelage_core.progress import log
 from tutelage_core.storage import cache_dir, check_format
 
-FORMAT_VERSION = 1
-Output = Literal["logits", "features"]  # little-endian float32, and float16
+FORMAT_VERSION = 1  # of the answers; a release that knows only a lower one refuses the file
+CHECKSUM_VERSION = 1
+Output = Literal["logits", "features"]
+_DTYPES: dict[Output, str] = {"logits": "<f4", "features": "<f2"}
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
-CREATE TABLE logits (key BLOB PRIMARY KEY, value BLOB NOT NULL, tokens INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE features (key BLOB PRIMARY KEY, value BLOB NOT NULL, tokens INTEGER NOT NULL);
-CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
+CREATE TABLE IF NOT EXISTS logits
+    (key BLOB PRIMARY KEY, value BLOB NOT NULL, tokens INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB NOT NULL, tokens INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value NOT NULL);
+CREATE TABLE IF NOT EXISTS logits_checksums (key BLOB PRIMARY KEY, checksum INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS features_checksums (key BLOB PRIMARY KEY, checksum INTEGER NOT NULL) WITHOUT ROWID;
+INSERT OR IGNORE INTO facts VALUES ('checksum_version', {CHECKSUM_VERSION});
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -51,32 +62,48 @@ def store_path(fingerprint: str, max_tokens: int) -> Path:
 
 
 class LabelStore:
-    """Safe to share between threads and processes. The first write of a row wins."""
+    """Safe to share between threads and processes. The first write of a row wins.
 
-    def __init__(self, path: Path) -> None:
+    A damaged row is dropped when it is read, so to the caller it is a row that was never stored. A row
+    with no checksum gets one when first read, if its values are finite and as many as `widths` says.
+    """
+
+    def __init__(self, path: Path, widths: Mapping[Output, int] | None = None) -> None:
         self.path = path
+        self._widths = widths or {}
         self._lock = threading.Lock()
+        self._damage_told = False
         with _explained(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._lease = Lease(path)
+            with suppress(FileExistsError):  # SQLite would never let the group write, whatever the umask
+                path.touch(exist_ok=False)
             self._db = sqlite3.connect(path, timeout=600, check_same_thread=False)
+            self._db.text_factory = bytes  # one flipped bit turns a blob into text that is not UTF-8
+            self._db.create_function("crc", 3, _checksum, deterministic=True)
             # Turning on the write-ahead log fails, and does not wait, when two processes do it at once.
             with FileLock(path.parent / ".opening.lock"):
                 version = self._db.execute("PRAGMA user_version").fetchone()[0]
                 check_format(f"The label store {path}", version or FORMAT_VERSION, FORMAT_VERSION)
                 self._db.execute("PRAGMA journal_mode = WAL")
                 self._db.execute("PRAGMA synchronous = NORMAL")
-                if not version:
+                if not version or self._fact("checksum_version") is None:
                     self._db.executescript(_SCHEMA)
+            check_format(f"The label store {path}", self._fact("checksum_version"), CHECKSUM_VERSION)
 
     def has(self, output: Output, keys: Sequence[bytes]) -> set[bytes]:
-        return {key for (key,) in self._select("key", output, keys)}
+        return {key for key, _ in self._sound_rows(output, keys)}
 
     def get(self, output: Output, keys: Sequence[bytes]) -> dict[bytes, Stored]:
-        return {key: Stored(*rest) for key, *rest in self._select("key, value, tokens", output, keys)}
+        return dict(self._sound_rows(output, keys))
 
     def put(self, output: Output, rows: dict[bytes, Stored]) -> None:
         with self._transaction():
+            self._db.executemany(
+                f"INSERT OR REPLACE INTO {output}_checksums SELECT ?, ? "
+                f"WHERE NOT EXISTS (SELECT 1 FROM {output} WHERE key = ?)",
+                [(key, _checksum(key, *row), key) for key, row in rows.items()],
+            )
             self._db.executemany(
                 f"INSERT OR IGNORE INTO {output} VALUES (?, ?, ?)", [(key, *row) for key, row in rows.items()]
             )
@@ -84,9 +111,8 @@ class LabelStore:
     @property
     def tokens_per_second(self) -> float | None:
         """The teacher's speed when it was last timed, for runs that ask it nothing."""
-        with self._transaction():
-            row = self._db.execute("SELECT value FROM facts WHERE name = 'tokens_per_second'").fetchone()
-        return float(row[0]) if row else None
+        rate = self._fact("tokens_per_second")
+        return float(rate) if isinstance(rate, int | float) and 0 < rate < math.inf else None
 
     @tokens_per_second.setter
     def tokens_per_second(self, rate: float) -> None:
@@ -98,13 +124,51 @@ class LabelStore:
             self._db.close()
         self._lease.release()
 
-    def _select(self, columns: str, output: Output, keys: Sequence[bytes]) -> Iterator[Any]:
+    def _fact(self, name: str) -> object:
+        with self._transaction():
+            row = self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
+        return row[0] if row else None
+
+    def _sound_rows(self, output: Output, keys: Sequence[bytes]) -> Iterator[tuple[bytes, Stored]]:
         for start in range(0, len(keys), _KEYS_A_QUERY):
             some = keys[start : start + _KEYS_A_QUERY]
-            query = f"SELECT {columns} FROM {output} WHERE key IN ({','.join('?' * len(some))})"
             with self._transaction():
-                rows = self._db.execute(query, some).fetchall()
-            yield from rows
+                found = self._db.execute(
+                    f"SELECT key, value, tokens, checksum FROM {output} LEFT JOIN {output}_checksums "
+                    f"USING (key) WHERE key IN ({','.join('?' * len(some))})",
+                    some,
+                ).fetchall()
+            adopted, damaged = [], []
+            for key, value, tokens, checksum in found:
+                row, actual = Stored(value, tokens), _checksum(key, value, tokens)
+                if actual is not None and checksum is None and self._is_plausible(output, row):
+                    adopted.append((key, actual))
+                elif actual is None or actual != checksum:
+                    damaged.append(key)
+                    continue
+                yield key, row
+            if adopted or damaged:
+                self._mend(output, adopted, damaged)
+
+    def _is_plausible(self, output: Output, row: Stored) -> bool:
+        width, rest = divmod(len(row.value), np.dtype(_DTYPES[output]).itemsize)
+        if rest or width != self._widths.get(output, width) or row.tokens < 0:
+            return False
+        return bool(np.isfinite(np.frombuffer(row.value, _DTYPES[output])).all())
+
+    def _mend(self, output: Output, adopted: list[tuple[bytes, int]], damaged: list[bytes]) -> None:
+        if damaged and not self._damage_told:
+            self._damage_told = True
+            log.warning("The label store %s has damaged rows. They are asked for again.", self.path)
+        with self._transaction():
+            self._db.executemany(f"INSERT OR IGNORE INTO {output}_checksums VALUES (?, ?)", adopted)
+            # Another reader may have met the same damage, and stored the sound row meanwhile.
+            self._db.executemany(
+                f"DELETE FROM {output} WHERE key = :key AND NOT EXISTS (SELECT 1 FROM {output}_checksums "
+                "WHERE key = :key AND checksum = crc(:key, CAST(value AS BLOB), tokens) "
+                "AND typeof(value) = 'blob')",
+                [{"key": key} for key in damaged],
+            )
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -122,16 +186,29 @@ def describe(path: Path) -> dict[str, int]:
     return {"rows": rows, "tokens": int(tokens)}
 
 
+def damaged_store(path: Path, cause: object) -> FormatError:
+    return FormatError(
+        f"The label store {path} is damaged ({cause}). Delete it, and the teacher will be asked again."
+    )
+
+
+def _checksum(key: object, value: object, tokens: object) -> int | None:
+    """None for what is no row at all: damage can change a field's type."""
+    if isinstance(key, bytes) and isinstance(value, bytes) and isinstance(tokens, int):
+        return zlib.crc32(value, zlib.crc32(b"%b%d " % (key, tokens)))
+    return None
+
+
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.OperationalError, OSError) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:  # such as a table that is gone
+            raise damaged_store(path, error) from error
         raise StorageError(
             f"Could not use the label store {path}: {error}. Free some space, or set TUTELAGE_CACHE to a "
             "folder that you can write, then run the same command again."
         ) from error
-    except sqlite3.DatabaseError as error:
-        raise FormatError(
-            f"The label store {path} is damaged ({error}). Delete it, and the teacher will be asked again."
-        ) from error
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        raise damaged_store(path, error) from error
