@@ -61,7 +61,7 @@ def build_classifier(folder, family="bert", labels=("NEGATIVE", "POSITIVE"), pro
     return _save(folder, model, tokenizer)
 
 
-def build_encoder(folder):
+def build_base(folder):
     """A BERT with no classifier head, as a base for `finetune`."""
     import torch
     from transformers import AutoModel
@@ -69,6 +69,51 @@ def build_encoder(folder):
     torch.manual_seed(0)
     tokenizer = build_tokenizer("bert")
     return _save(folder, AutoModel.from_config(_config("bert", tokenizer)), tokenizer)
+
+
+def build_encoder(folder, family="bert", noise=0.0):
+    """A sentence encoder in the format of sentence-transformers: mean pooling, 64 wide.
+
+    Each word has a direction of its own, and the adjectives of one polarity share another, so a linear head
+    learns polarity from a few rows. `noise` moves every weight, so that a graph that drops one is caught.
+    """
+    import torch
+    from transformers import AutoModel
+
+    torch.manual_seed(0)
+    tokenizer = build_tokenizer(family)
+    model = AutoModel.from_config(_config(family, tokenizer, width=64))
+    polarity, common, *own = torch.linalg.qr(torch.randn(64, 64)).Q
+    with torch.no_grad():
+        table = model.get_input_embeddings().weight
+        for word, direction in zip(_WORDS, own, strict=False):
+            sign = (word in POLAR["positive"]) - (word in POLAR["negative"])
+            shared = 4 * common if word in FILLERS else 2 * sign * polarity
+            ids = tokenizer(f" {word}", add_special_tokens=False).input_ids
+            table[ids] = (direction + shared)[: table.shape[1]]
+        table.mul_(8)
+        for weight in model.parameters():
+            weight.add_(torch.randn_like(weight) * noise)
+    folder = _save(folder, model, tokenizer)
+    kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
+    modules = [
+        {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for at, (path, kind) in enumerate(kinds.items())
+    ]
+    files = {
+        "modules.json": modules,
+        "1_Pooling/config.json": {"word_embedding_dimension": 64, "pooling_mode_mean_tokens": True},
+        "sentence_bert_config.json": {"max_seq_length": MAX_LENGTH, "do_lower_case": False},
+    }
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def encoder_dir(tmp_path_factory):
+    return build_encoder(tmp_path_factory.mktemp("encoder"))
 
 
 @pytest.fixture(scope="session")
@@ -105,7 +150,7 @@ def _classifier(family, labels, problem_type, seed):
     return AutoModelForSequenceClassification.from_config(config).eval(), tokenizer
 
 
-def _config(family, tokenizer):
+def _config(family, tokenizer, width=32):
     from transformers import AutoConfig
 
     particular = {
@@ -117,7 +162,7 @@ def _config(family, tokenizer):
     return AutoConfig.for_model(
         family,
         vocab_size=len(tokenizer),
-        hidden_size=32,
+        hidden_size=width,
         num_hidden_layers=2,
         num_attention_heads=2,
         max_position_embeddings=MAX_LENGTH + 2 * (family in _ROBERTA_LIKE),

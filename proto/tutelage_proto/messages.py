@@ -1,15 +1,19 @@
 """The messages of the HTTP protocol. The OpenAPI page is generated from these classes."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from tutelage_core.errors import UsageError
 from tutelage_core.tasks import Floats, Task, TaskKind
 
 CLIENT_HEADER = "x-client-id"
 REQUEST_HEADER = "x-request-id"
+
+TeacherKind = Literal["classifier", "student", "encoder"]
 
 # fail_fast: a body of a million wrong items must cost one error, not a million.
 Texts = Annotated[list[str], Field(fail_fast=True)]
@@ -60,7 +64,9 @@ class LogitsRequest(BaseModel):
         None, description="Token ids with their special tokens, right-padded with the model's padding id."
     )
     token_type_ids: Ids | None = None
-    features: bool = Field(False, description="Also return each row's pooled hidden vector.")
+    features: bool = Field(
+        False, description="Also return each row's pooled vector; an encoder's is its sentence vector."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -151,7 +157,8 @@ class Limits(BaseModel):
 class Info(BaseModel):
     """What a server really runs."""
 
-    labels: list[str]
+    kind: TeacherKind = Field("classifier", description="An encoder gives sentence vectors as its features.")
+    labels: list[str] = Field(description="Empty for an encoder.")
     task: TaskKind
     pairs: bool = Field(description="Whether the model is known to need `text_pairs`.")
     temperature: float = Field(1.0, description="Divides the logits before they become scores.")
@@ -166,9 +173,21 @@ class Info(BaseModel):
     size_bytes: int = Field(description="Of the original model's weights.")
     limits: Limits
 
+    def check_labels(self) -> None:
+        check_labels(self.labels)
+
     def as_task(self) -> Task:
         thresholds = None if self.thresholds is None else tuple(self.thresholds)
         return Task(self.task, tuple(self.labels), self.pairs, self.temperature, thresholds)
+
+
+def check_labels(labels: Sequence[str]) -> None:
+    """For work that needs a teacher's predictions."""
+    if not labels:
+        raise UsageError(
+            "This teacher is a sentence encoder, which gives vectors and no labels. Make a classifier of it "
+            "with: tutelage distill --teacher ENCODER --train FILE --unlabeled FILE --out DIR"
+        )
 
 
 class Vocabulary(BaseModel):

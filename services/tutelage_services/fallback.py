@@ -97,7 +97,9 @@ class Fallback:
 
     async def _teacher(self) -> tuple[Task, list[int]]:
         """The teacher's task under the student's label names, and its column for each of them."""
-        task = (await self._client.info()).as_task()
+        info = await self._client.info()
+        info.check_labels()
+        task = info.as_task()
         # Spellings come first, since a model may have two labels that differ in case alone.
         for exact, names in product((True, False), (self._teacher_labels, self._task.labels)):
             ours, theirs = (list(side if exact else map(label_key, side)) for side in (names, task.labels))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from tutelage_core.errors import TooLargeError, UnavailableError, UsageError
-from tutelage_proto.messages import Info, Labeled, Limits
+from tutelage_proto.messages import Info, Labeled, Limits, check_labels
 from tutelage_services.batching.batcher import Batcher
 from tutelage_services.batching.queries import Query, TextQuery
 from tutelage_services.engines.base import Description
@@ -71,6 +71,7 @@ class Service:
     def info(self) -> Info:
         model, capacity = self.description, self.capacity
         return Info(
+            kind=self.batcher.teacher.kind,
             labels=list(model.task.labels),
             task=model.task.kind,
             pairs=model.task.pairs,
@@ -100,6 +101,7 @@ class Service:
         return await self.batcher.submit(caller, query)
 
     async def classify(self, caller: str, query: TextQuery, top_k: int | None) -> list[dict[str, Any]]:
+        check_labels(self.description.task.labels)
         logits = (await self.label(caller, query)).logits
         if self._fallback:
             return await self._fallback.predictions(query, logits, top_k)

@@ -85,11 +85,13 @@ async def test_a_fallback_that_cannot_work_stops_the_start(engine):
     with (
         serve_engine(FakeEngine(Task("single_label", ("spam", "ham")))) as other,
         serve_engine(FakeEngine(), api_key="key") as locked,
+        serve_engine(FakeEngine(Task("single_label", ()))) as encoder,
     ):
         for model, url, message in [
             (ClassifierTeacher(FakeEngine()), other.url, "goes with a student"),
             (engine, other.url, "spam, ham"),
             (engine, locked.url, "valid key"),
+            (engine, encoder.url, "vectors and no labels"),
         ]:
             service = Service(Capacity())
             with pytest.raises(UsageError, match=message):

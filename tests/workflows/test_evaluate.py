@@ -117,3 +117,8 @@ def test_mistakes_are_named(evaluate):
     stranger = FakeEngine(Task("single_label", ("spam", "ham")))
     with serve_engine(stranger) as served, pytest.raises(UsageError, match="the teacher 'spam', 'ham'"):
         evaluate("--teacher", served.url)
+    with (
+        serve_engine(FakeEngine(Task("single_label", ()))) as bare,
+        pytest.raises(UsageError, match="no labels"),
+    ):
+        evaluate("--teacher", bare.url)

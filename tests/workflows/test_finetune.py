@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from typer.testing import CliRunner
 
 from tests.servers import serve_engine, until
-from tests.tiny_models import FILLERS, POLAR, build_classifier, build_encoder, reviews
+from tests.tiny_models import FILLERS, POLAR, build_base, build_classifier, reviews
 from tests.trainer.runs.test_checkpoints import disk_with_room_for
 from tutelage import TeacherClient
 from tutelage.cli import app
@@ -69,7 +69,7 @@ def _threads_restored():
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    return build_encoder(tmp_path_factory.mktemp("base"))
+    return build_base(tmp_path_factory.mktemp("base"))
 
 
 @pytest.fixture(scope="module")
@@ -270,7 +270,7 @@ def test_mistakes_are_named(flags, message, base, train, tmp_path):
 
 @pytest.mark.parametrize("lost", ["tokenizer*", "model.safetensors", "config.json"])
 def test_a_base_with_a_part_missing_is_refused(lost, train, tmp_path):
-    base = build_encoder(tmp_path / "base")
+    base = build_base(tmp_path / "base")
     for file in base.glob(lost):
         file.unlink()
     with pytest.raises(UsageError, match="tokenizer"):
@@ -278,7 +278,7 @@ def test_a_base_with_a_part_missing_is_refused(lost, train, tmp_path):
 
 
 def test_a_base_whose_weights_do_not_fit_its_config_is_refused(train, tmp_path):
-    base = build_encoder(tmp_path / "base")
+    base = build_base(tmp_path / "base")
     config = json.loads((base / "config.json").read_bytes())
     (base / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
     with pytest.raises(UsageError, match=r"lacks weights.*layer\.2"):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.servers import until
 from tests.tiny_models import MAX_LENGTH, reviews
+from tutelage.workflows.label.local import open_local
 from tutelage.workflows.options import TeacherOptions
 from tutelage.workflows.teacher import open_teacher, teacher_urls
 from tutelage_core.errors import UsageError
@@ -87,3 +88,11 @@ def test_urls_are_told_from_models():
     assert teacher_urls(("gpu:8000, https://a", "http://b")) == ["http://gpu:8000", "https://a", "http://b"]
     with pytest.raises(UsageError, match="one model"):
         teacher_urls(("org/model", "http://b"))
+
+
+def test_an_encoder_is_started_like_any_teacher_and_gives_no_labeled_set(encoder_dir):
+    options = TeacherOptions(teacher=str(encoder_dir))
+    with open_teacher(options) as client:
+        assert client.label(TEXTS, features=True).features.shape == (len(TEXTS), client.info().feature_width)
+    with pytest.raises(UsageError, match="vectors and no labels"), open_local(options):
+        pass

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.servers import run_server
-from tests.tiny_models import build_encoder, reviews
+from tests.tiny_models import build_base, reviews
 from tutelage.cli import app
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +23,7 @@ def test_the_tutorials_commands_lead_from_a_csv_to_a_served_student(tmp_path, mo
     )
     finetune, distill, predict, serve, curl = map(shlex.split, blocks)
     monkeypatch.chdir(tmp_path)
-    build_encoder(tmp_path / BASE)  # a folder of that name stands in for the download
+    build_base(tmp_path / BASE)  # a folder of that name stands in for the download
     with open("reviews.csv", "w", newline="") as file:
         csv.writer(file).writerows([("text", "label"), *reviews(200, 1)])
 

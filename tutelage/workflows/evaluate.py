@@ -88,6 +88,7 @@ def evaluate(student_path: str | Path, data: Source, options: EvaluateOptions) -
 
 def _teacher_columns(student: Student, teacher: TeacherClient) -> list[int]:
     """For each of the student's columns, the teacher's column of the same class."""
+    teacher.info().check_labels()
     theirs, manifest = tuple(teacher.info().labels), student.manifest
     if len(theirs) == len(student.labels) == 1:
         return [0]

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import regex
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 from tutelage_core.errors import UsageError
 from tutelage_services.engines.base import Encoded
@@ -20,6 +20,10 @@ _FIRST_READ, _LAST_READ = 8, 128
 # A cut through a word changes that word's tokens, of which WordPiece makes up to this many.
 _MARGIN = 100
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
+# SentencePiece marks the piece that starts a word, except in scripts that have no spaces.
+_WORD_PIECE = regex.compile(
+    rf"▁{_WORD.pattern}|(?=\p{{L}})[\p{{Han}}\p{{Hiragana}}\p{{Katakana}}\p{{Thai}}ー]+"
+)
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,14 @@ class RowEncoder:
         characters = [word for word in whole if len(word) == 1]
         longer = [word for word in whole if len(word) > 1]
         return characters + longer if len(characters) > len(longer) else longer + characters
+
+    @cached_property
+    def unigram_words(self) -> list[str]:
+        """The whole words of a Unigram tokenizer, whose ids follow frequency; of any other kind, none."""
+        if not isinstance(self._tokenizer.model, models.Unigram):
+            return []
+        pieces = filter(None, map(self._tokenizer.id_to_token, range(self._tokenizer.get_vocab_size())))
+        return list(dict.fromkeys(piece.lstrip("▁") for piece in pieces if _WORD_PIECE.fullmatch(piece)))
 
     def _room(self, frame: _Frame, max_tokens: int | None) -> int:
         length = self._max_tokens if max_tokens is None else min(max_tokens, self._max_tokens)

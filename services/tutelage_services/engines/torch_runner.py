@@ -23,8 +23,8 @@ log = logging.getLogger("tutelage")
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-class Classifier(nn.Module):
-    """Gives logits and, where the last layer reads one vector a row, that vector as the features."""
+class TorchModel(nn.Module):
+    """Takes the tensors named in `inputs`, and gives logits and any features."""
 
     def __init__(self, model: Any, rules: TokenRules) -> None:
         super().__init__()
@@ -33,6 +33,10 @@ class Classifier(nn.Module):
         # A decoder finds each row's last token by this id, and many are saved without one.
         model.config.pad_token_id = rules.pad_id
         model.config.use_cache = False
+
+
+class Classifier(TorchModel):
+    """Gives logits and, where the last layer reads one vector a row, that vector as the features."""
 
     def forward(self, *tensors: Tensor) -> Tensors:
         read: list[Tensor] = []
@@ -43,7 +47,7 @@ class Classifier(nn.Module):
 
 
 class TorchRunner:
-    def __init__(self, classifier: Classifier, rules: TokenRules, device: str, precision: str) -> None:
+    def __init__(self, classifier: TorchModel, rules: TokenRules, device: str, precision: str) -> None:
         if device == "cuda":
             # cuDNN's attention, torch's choice on recent GPUs, first builds a plan for each new shape.
             torch.backends.cuda.enable_cudnn_sdp(False)

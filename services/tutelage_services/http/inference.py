@@ -167,8 +167,8 @@ def _unpad(query: Query, mask: list[list[Any]]) -> IdQuery:
 
 def _outputs(model: Description) -> list[TensorMetadata]:
     columns = len(model.task.labels)
-    outputs = [("logits", "FP32", [-1, columns]), ("scores", "FP32", [-1, columns])]
-    if model.task.kind == "single_label":
+    outputs = [("logits", "FP32", [-1, columns]), ("scores", "FP32", [-1, columns])] if columns else []
+    if columns and model.task.kind == "single_label":
         outputs.append(("label", "BYTES", [-1]))
     outputs += [("token_counts", "INT64", [-1]), ("truncated", "BOOL", [-1])]
     if model.feature_width:
@@ -177,7 +177,7 @@ def _outputs(model: Description) -> list[TensorMetadata]:
 
 
 def _wanted(asked: InferRequest, model: Description) -> dict[str, bool]:
-    """The outputs to send, and for each whether in binary. Features are sent only when named."""
+    """The outputs to send, and for each whether in binary. Only an encoder sends features unasked."""
     offered = [output.name for output in _outputs(model)]
     default = bool((asked.parameters or Parameters()).binary_data_output)
     wanted = {}
@@ -188,7 +188,7 @@ def _wanted(asked: InferRequest, model: Description) -> dict[str, bool]:
         if parameters.classification:
             raise UsageError("The classification extension is not supported. Ask for label and scores.")
         wanted[output.name] = default if parameters.binary_data is None else parameters.binary_data
-    return wanted or {name: default for name in offered if name != "features"}
+    return wanted or {name: default for name in offered if name != "features" or not model.task.labels}
 
 
 def _value(name: str, labeled: Labeled, task: Task) -> NDArray[Any]:

@@ -82,7 +82,7 @@ def model_routes(service: Service, intake: Intake) -> APIRouter:
 
     @router.get("/v1/vocabulary", response_model=Vocabulary)
     async def vocabulary(request: Request) -> Response:
-        """The model's whole words."""
+        """The model's whole words, commonest first as far as its tokenizer tells."""
         return reply(request, {"words": await asyncio.to_thread(service.batcher.teacher.vocabulary)})
 
     @router.get("/v1/seen-rows", response_model=SeenRows)

@@ -11,15 +11,17 @@ from dataclasses import replace
 import numpy as np
 
 from tutelage_core.tasks import Floats
-from tutelage_services.preparation.families import Affine, Encoder
+from tutelage_services.preparation.families import Affine, BertWeights, FirstTokenHead
 
 
-def balance(encoder: Encoder, samples: Sequence[Floats]) -> Encoder:
-    """`samples` are some tokens' outputs of each layer norm in turn. The last layer stays as it is."""
+def balance(encoder: BertWeights, samples: Sequence[Floats]) -> BertWeights:
+    """`samples` are some tokens' outputs of each layer norm in turn. A classifier's last layer is left."""
     # The norm before each layer; the one in its middle stays with it.
     entries = [encoder.embedding_norm, *(layer.output_norm for layer in encoder.layers)]
     layers = list(encoder.layers)
-    for index, layer in enumerate(layers[:-1]):
+    for index, layer in enumerate(
+        layers[:-1] if isinstance(encoder.head, FirstTokenHead) else encoder.layers
+    ):
         entry = _Change(samples[2 * index], [layer.query, layer.key, layer.value])
         middle = _Change(samples[2 * index + 1], [layer.expand])
         entries[index] = entry.of_norm(entries[index])

@@ -14,9 +14,11 @@ from tutelage_services.engines.variants import Variant
 from tutelage_services.preparation import parity, whole_graph
 from tutelage_services.preparation.balancing import balance
 from tutelage_services.preparation.encoder_graph import encoder_graph
-from tutelage_services.preparation.families import Encoder, read_encoder
+from tutelage_services.preparation.families import BertWeights, read_encoder
+from tutelage_services.preparation.graph_files import graph_at, save_graph
 from tutelage_services.preparation.original import Original
 from tutelage_services.preparation.parity import Verdict
+from tutelage_services.preparation.pooling import SentenceModel
 from tutelage_services.preparation.whole_graph import NoGraphError
 
 log = logging.getLogger("tutelage")
@@ -42,9 +44,11 @@ class Builder:
             encoder = self._encoder
             if variant.precision == "int8":
                 encoder = balance(encoder, self.original.norm_outputs())
-            save_graph(
-                encoder_graph(encoder, precision=variant.precision, on_gpu=variant.device == "cuda"), path
-            )
+            with graph_at(path) as graph:
+                encoder_graph(
+                    encoder, precision=variant.precision, on_gpu=variant.device == "cuda", graph=graph
+                )
+            del encoder  # a balanced one is a second copy of the weights
             return check(("any",))
         if isinstance(self._whole, NoGraphError):
             return Verdict(False, str(self._whole))
@@ -76,9 +80,10 @@ class Builder:
         return verdict
 
     @cached_property
-    def _encoder(self) -> Encoder | None:
+    def _encoder(self) -> BertWeights | None:
         classifier = self.original.classifier
-        return None if classifier is None else read_encoder(classifier.model)
+        pooling = classifier.head if isinstance(classifier, SentenceModel) else None
+        return None if classifier is None else read_encoder(classifier.model, pooling)
 
     @cached_property
     def _whole(self) -> onnx.ModelProto | NoGraphError:
@@ -92,8 +97,3 @@ class Builder:
             return whole_graph.export(classifier, has_features=self.original.answers.features is not None)
         except NoGraphError as error:
             return error
-
-
-def save_graph(model: onnx.ModelProto, path: Path) -> None:
-    """The weights go in a file beside `path`, since a graph cannot pass 2 GB."""
-    onnx.save(model, path, save_as_external_data=True, location="weights.bin")

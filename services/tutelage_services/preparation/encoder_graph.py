@@ -1,7 +1,7 @@
-"""Writes the tuned ONNX graph of a BERT-like classifier straight from its weights.
+"""Writes the tuned ONNX graph of a BERT-like model straight from its weights.
 
 The tokens of all rows lie end to end, [tokens, width], so that dense layers compute no padding.
-`engines.feeds.packed` makes the inputs. The last layer is computed for each row's first token only.
+`engines.feeds.packed` makes the inputs. A classifier's last layer is computed for first tokens only.
 """
 
 import numpy as np
@@ -10,39 +10,48 @@ import onnx
 from tutelage_core.onnx_graph import Graph, ints
 from tutelage_core.tasks import Floats
 from tutelage_services.preparation import int8
-from tutelage_services.preparation.families import Affine, Encoder, Layer
+from tutelage_services.preparation.families import Affine, BertWeights, Layer
+from tutelage_services.preparation.pooling import PoolingHead, write_pooling
 
 
-def encoder_graph(encoder: Encoder, *, precision: str, on_gpu: bool) -> onnx.ModelProto:
+def encoder_graph(
+    encoder: BertWeights, *, precision: str, on_gpu: bool, graph: Graph | None = None
+) -> onnx.ModelProto:
     """For a GPU, attention is one padded kernel a layer, in place of one for each row length."""
-    return _Writer(encoder, precision, on_gpu).write()
+    return _BertWriter(encoder, precision, on_gpu, graph or Graph()).write()
 
 
-class _Writer:
-    def __init__(self, encoder: Encoder, precision: str, on_gpu: bool) -> None:
+class _BertWriter:
+    def __init__(self, encoder: BertWeights, precision: str, on_gpu: bool, graph: Graph) -> None:
         self.encoder, self.on_gpu = encoder, on_gpu
         self.int8 = precision == "int8"
         self.dtype: type[np.floating] = np.float16 if precision == "fp16" else np.float32
         self.width = encoder.words.shape[1]
-        self.graph = graph = Graph()
+        self.graph = graph
         self.slots = graph.input("slots", np.int64, ["rows", "longest"])
         self.filled = graph.input("filled", np.bool_, ["rows", "longest"])
         self.groups = None if on_gpu else graph.input("groups", np.int64, ["lengths", 3])
+        bias = encoder.position_bias
+        self.position_bias = None if bias is None else graph.op("Identity", self._weight(bias))
 
     def write(self) -> onnx.ModelProto:
-        encoder, graph = self.encoder, self.graph
+        encoder, graph, head = self.encoder, self.graph, self.encoder.head
         tokens = self._embed()
-        for layer in encoder.layers[:-1]:
+        for layer in encoder.layers if isinstance(head, PoolingHead) else encoder.layers[:-1]:
             tokens = self._finish_layer(layer, tokens, self._attend(layer, tokens), self.int8)
+        if isinstance(head, PoolingHead):
+            rows = graph.op("Gather", graph.cast(tokens, np.float32), self.slots)
+            write_pooling(graph, head, rows, self.filled)
+            return graph.model()
         # From here on there is one token a row, too little work for int8 to be worth its error.
         last = encoder.layers[-1]
         rows = graph.op("Gather", tokens, self.slots)
         first = graph.op("Gather", rows, np.int64(0), axis=1)
         first = self._finish_layer(last, first, self._attend_from_first(last, first, rows), quantize=False)
-        features = graph.op(encoder.pooler_activation, self._dense(first, encoder.pooler))
-        logits = self._dense(features, encoder.classifier)
+        features = graph.op(head.activation, self._dense(first, head.pooler))
+        logits = self._dense(features, head.classifier)
         graph.output(
-            "logits", graph.cast(logits, np.float32), np.float32, ["rows", len(encoder.classifier.bias)]
+            "logits", graph.cast(logits, np.float32), np.float32, ["rows", len(head.classifier.bias)]
         )
         graph.output("features", graph.cast(features, np.float32), np.float32, ["rows", self.width])
         return graph.model()
@@ -70,7 +79,8 @@ class _Writer:
         graph = self.graph
         lengths = graph.input("lengths", np.int32, ["rows"])
         rows = [graph.op("Gather", part, self.slots) for part in projected]
-        context = graph.op("MultiHeadAttention", *rows, bias, lengths, num_heads=self.encoder.heads)
+        offsets = self._position_bias(graph, rows[0])
+        context = graph.op("MultiHeadAttention", *rows, bias, lengths, offsets, num_heads=self.encoder.heads)
         places = graph.input("places", np.int64, ["tokens"])
         return graph.op("Gather", graph.op("Reshape", context, ints(-1, self.width)), places)
 
@@ -89,7 +99,8 @@ class _Writer:
         start, end, length = body.op_of_many("Split", 3, body.op("Gather", groups, index), num_outputs=3)
         shape = body.op("Concat", ints(-1), length, ints(self.width), axis=0)
         rows = [body.op("Reshape", body.op("Slice", part, start, end, ints(0)), shape) for part in projected]
-        context = body.op("MultiHeadAttention", *rows, bias, num_heads=self.encoder.heads)
+        offsets = self._position_bias(body, rows[0])
+        context = body.op("MultiHeadAttention", *rows, bias, "", offsets, num_heads=self.encoder.heads)
         body.output(body.name("again"), again, np.bool_, [])
         body.sequence_output(
             body.op("SequenceInsert", done, body.op("Reshape", context, ints(-1, self.width))), self.dtype
@@ -97,6 +108,13 @@ class _Writer:
         count = graph.op("Gather", graph.op("Shape", groups), np.int64(0))
         contexts = graph.op("Loop", count, np.True_, graph.empty_sequence(self.dtype), body=body.body())
         return graph.op("ConcatFromSequence", contexts, axis=0)
+
+    def _position_bias(self, graph: Graph, rows: str) -> str:
+        if self.position_bias is None:
+            return ""
+        length = graph.op("Shape", rows, start=1, end=2)
+        ends = graph.op("Concat", length, length, axis=0)
+        return graph.op("Slice", self.position_bias, ints(0, 0), ends, ints(2, 3))
 
     def _attend_from_first(self, layer: Layer, first: str, rows: str) -> str:
         """Attention of one query a row, which needs no token's key or value.

@@ -37,10 +37,11 @@ class Facts:
     unk_token: str | None
     position_pad: int | None
     tokens: TokenRules
+    prompt: str = ""  # what a sentence encoder reads before each text
 
     def task(self, kind: TaskKind | None = None) -> Task:
         kind = kind or self.kind
-        if kind != "multi_label" and (kind == "regression") != (len(self.labels) == 1):
+        if self.labels and kind != "multi_label" and (kind == "regression") != (len(self.labels) == 1):
             raise ModelError(
                 f"{self.name} has {len(self.labels)} output(s), which does not fit the task {kind}: "
                 "regression takes one, single_label two or more. Choose another with --task."
@@ -61,7 +62,9 @@ def read_token_rules(source: Source, tokenizer: Any, *, reads_types: bool) -> To
         positions -= pad + 1
     # A tokenizer that states no limit reports 1e30.
     limits = [limit for limit in (positions, tokenizer.model_max_length) if 0 < limit < 1_000_000]
-    pads = (config.get("pad_token_id"), tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+    pads: tuple[Any, ...] = (config.get("pad_token_id"), tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+    if source.pipeline:  # its config may be that of a model with another tokenizer
+        pads = (tokenizer.pad_token_id, *pads)
     uses_types = reads_types and "token_type_ids" in tokenizer.model_input_names
     return TokenRules(
         longest=int(min(limits, default=_USUAL_LENGTH)),
@@ -79,7 +82,7 @@ def read_facts(
     source: Source, tokenizer: Any, tokens: TokenRules, *, outputs: int, feature_width: int | None
 ) -> Facts:
     config = read_settings(source.folder / "config.json")
-    names = config.get("id2label") or {}
+    names = (config.get("id2label") if outputs else None) or {}
     labels = [str(names.get(str(index), f"LABEL_{index}")) for index in range(outputs)]
     if len(set(labels)) < outputs or len(names) not in (0, outputs):
         raise ModelError(
@@ -89,17 +92,20 @@ def read_facts(
     ours = config.get("tutelage") or {}
     if ours:
         check_format(f"The model {source.name}", ours.get("format_version"), 1)
+    problem_type = config.get("problem_type") if outputs else None
+    stated = source.pipeline.text.max_seq_length if source.pipeline else ours.get("max_length")
     return Facts(
         name=source.name,
         digest=source.digest,
         size_bytes=sum(file.stat().st_size for file in source.weights),
         is_onnx=source.is_onnx,
         labels=labels,
-        kind=_KINDS.get(config.get("problem_type"), "regression" if outputs == 1 else "single_label"),
+        kind=_KINDS.get(problem_type, "regression" if outputs == 1 else "single_label"),
         pairs=bool(ours.get("pairs", "entailment" in map(label_key, labels))),
         feature_width=feature_width,
-        default_length=min(ours.get("max_length") or tokens.longest, tokens.longest),
+        default_length=min(stated or tokens.longest, tokens.longest),
         unk_token=tokenizer.unk_token,
         position_pad=position_pad(config),
         tokens=tokens,
+        prompt=source.pipeline.prompt if source.pipeline else "",
     )

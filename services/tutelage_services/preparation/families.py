@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from tutelage_core.tasks import Floats
+from tutelage_services.preparation.pooling import PoolingHead
 
 
 class Affine(NamedTuple):
@@ -29,21 +31,27 @@ class Layer(NamedTuple):
     output_skip: Floats | None = None
 
 
+class FirstTokenHead(NamedTuple):
+    pooler: Affine
+    activation: str
+    classifier: Affine
+
+
 @dataclass(frozen=True)
-class Encoder:
-    """A post-norm transformer encoder whose head reads the first token."""
+class BertWeights:
+    """A post-norm transformer encoder, and the head of a classifier or of a sentence encoder."""
 
     words: Floats
     positions: Floats
     token_types: Floats | None
     embedding_norm: Affine
     layers: list[Layer]
-    pooler: Affine
-    pooler_activation: str
-    classifier: Affine
+    head: FirstTokenHead | PoolingHead
     heads: int
     activation: str
     epsilon: float
+    # What MPNet adds to the attention scores of every layer, [1, heads, positions, positions].
+    position_bias: Floats | None = None
 
 
 class _Names(NamedTuple):
@@ -73,14 +81,17 @@ _FAMILIES = {
     "xlm-roberta": _ROBERTA,
     "camembert": _ROBERTA,
 }
+_MPNET_PARTS = (*(f"attention.attn.{part}" for part in "qkvo"), "attention.LayerNorm", *_BERT_PARTS[5:])
+# An MPNet classifier keeps its whole graph, since its fingerprint stands for that graph's int8 logits.
+_SENTENCE_FAMILIES = _FAMILIES | {"mpnet": _ROBERTA._replace(parts=_MPNET_PARTS)}
 # transformers' names for an activation, and the operator that also adds the bias before it.
 ACTIVATIONS = {"gelu": "BiasGelu", "gelu_new": "FastGelu", "gelu_pytorch_tanh": "FastGelu", "relu": "Relu"}
 
 
-def read_encoder(model: Any) -> Encoder | None:
-    """The weights of a transformers classifier, or None when it is of no family here."""
+def read_encoder(model: Any, pooling: PoolingHead | None = None) -> BertWeights | None:
+    """The weights of a classifier, or of an encoder with `pooling`; None when it is of no family here."""
     config = model.config
-    names = _FAMILIES.get(config.model_type)
+    names = (_SENTENCE_FAMILIES if pooling else _FAMILIES).get(config.model_type)
     activation = getattr(config, "hidden_act", None) or getattr(config, "activation", None)
     if names is None or activation not in ACTIVATIONS or getattr(config, "is_decoder", False):
         return None
@@ -98,16 +109,19 @@ def read_encoder(model: Any) -> Encoder | None:
         parts: list[Any] = [affine(f"{names.layers}.{index}.{part}") for part in names.parts]
         return Layer(*parts)
 
-    return Encoder(
+    position_bias = None
+    if config.model_type == "mpnet":
+        position_bias = model.encoder.compute_position_bias(torch.empty(1, len(positions))).numpy()
+    return BertWeights(
         words=state["embeddings.word_embeddings.weight"],
         positions=positions,
         token_types=state.get("embeddings.token_type_embeddings.weight"),
         embedding_norm=affine("embeddings.LayerNorm"),
         layers=[layer(index) for index in range(config.num_hidden_layers)],
-        pooler=affine(names.pooler),
-        pooler_activation=names.pooler_activation,
-        classifier=affine(names.classifier),
+        head=pooling
+        or FirstTokenHead(affine(names.pooler), names.pooler_activation, affine(names.classifier)),
         heads=config.num_attention_heads,
         activation=ACTIVATIONS[activation],
         epsilon=model.base_model.embeddings.LayerNorm.eps,
+        position_bias=position_bias,
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 from tutelage_core.errors import EngineError, ModelError
 from tutelage_core.tasks import Floats
@@ -18,10 +18,11 @@ from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.runners import Runner, grouped, join
 from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
-from tutelage_services.engines.torch_runner import Classifier, TorchRunner
+from tutelage_services.engines.torch_runner import Classifier, TorchModel, TorchRunner
 from tutelage_services.preparation import probe
 from tutelage_services.preparation.facts import Facts, read_facts, read_token_rules
-from tutelage_services.preparation.sources import Source
+from tutelage_services.preparation.pooling import SentenceModel, read_head
+from tutelage_services.preparation.sources import Source, read_settings
 
 _INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
 _NO_HEAD = "Train one on your labels with: tutelage finetune BASE --train FILE --out DIR"
@@ -32,7 +33,7 @@ class Original:
     source: Source
     facts: Facts
     tokenizer_json: str
-    classifier: Classifier | None  # None when the original is an ONNX file
+    classifier: TorchModel | None  # None when the original is an ONNX file
     rows: list[Encoded]
     answers: Outputs
     runner: Runner
@@ -79,10 +80,10 @@ def load_original(source: Source, threads: int) -> Original:
         rules = read_token_rules(source, tokenizer, reads_types="token_type_ids" in inputs)
         runner = grouped(OnnxRunner(session, rules.pad_id), "alone")
     else:
-        model = load_model(source, threads)
+        model = _load_model(source, threads)
         reads_types = "token_type_ids" in inspect.signature(model.forward).parameters
         rules = read_token_rules(source, tokenizer, reads_types=reads_types)
-        classifier = Classifier(model, rules)
+        classifier = _wrap(source, model, rules)
         runner = grouped(TorchRunner(classifier, rules, "cpu", "fp32"), "alone")
     tokenizer_json = tokenizer.backend_tokenizer.to_str()
     rows = _probe_rows(
@@ -94,13 +95,36 @@ def load_original(source: Source, threads: int) -> Original:
     return Original(source, facts, tokenizer_json, classifier, rows, answers, runner)
 
 
-def load_model(source: Source, threads: int) -> Any:
-    torch.set_num_threads(threads)
+def load_module(source: Source, rules: TokenRules, threads: int) -> TorchModel:
+    return _wrap(source, _load_model(source, threads), rules)
+
+
+def _wrap(source: Source, model: Any, rules: TokenRules) -> TorchModel:
+    if source.pipeline is None:
+        return Classifier(model, rules)
     with _reading(source):
-        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+        head = read_head(source.pipeline, lambda: _load_tokenizer(source))
+    return SentenceModel(model, rules, head)
+
+
+def _load_model(source: Source, threads: int) -> Any:
+    torch.set_num_threads(threads)
+    loader = "AutoModel" if source.pipeline else "AutoModelForSequenceClassification"
+    if source.pipeline and "t5" in str(read_settings(source.folder / "config.json").get("model_type")):
+        loader = "AutoModelForTextEncoding"  # without the decoder
+    with _reading(source):
+        model, report = getattr(transformers, loader).from_pretrained(
             source.folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
-    if missing := sorted(report["missing_keys"]):
+    # No sentence vector passes through BERT's own pooler, so many encoders are saved without it.
+    missing = sorted(
+        key for key in report["missing_keys"] if not (source.pipeline and key.startswith("pooler."))
+    )
+    if missing and source.pipeline:
+        raise ModelError(
+            f"{source.name} lacks the weights {', '.join(missing[:4])}. Save or download it again."
+        )
+    if missing:
         raise ModelError(
             f"{source.name} has no trained classifier head (it lacks {', '.join(missing[:4])}), "
             f"so its logits would be random. {_NO_HEAD}"
@@ -117,15 +141,23 @@ def _load_tokenizer(source: Source) -> Any:
             "Choose a model that has a tokenizer.json."
         )
     tokenizer.truncation_side = "right"  # students read a text's start too
+    if source.pipeline:
+        text, backend = source.pipeline.text, tokenizer.backend_tokenizer
+        tokenizer.model_max_length = max(tokenizer.model_max_length, text.max_seq_length or 0)
+        if text.do_lower_case:
+            others = [] if backend.normalizer is None else [backend.normalizer]
+            backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *others])
     return tokenizer
 
 
 def _probe_rows(source: Source, tokenizer: Any, encoder: RowEncoder, rules: TokenRules) -> list[Encoded]:
     rows, theirs = [], []
-    for texts, pairs, most in probe.CALLS:
+    prompt = source.pipeline.prompt if source.pipeline else ""
+    for bare, pairs, most in probe.CALLS:
+        texts = [prompt + text for text in bare]
         length = min(most, rules.longest)
         rows += encoder.encode(texts, pairs, length)
-        theirs += tokenizer(list(texts), pairs and list(pairs), truncation=True, max_length=length).input_ids
+        theirs += tokenizer(texts, pairs and list(pairs), truncation=True, max_length=length).input_ids
     if any(ids and ids != row.ids for ids, row in zip(theirs, rows, strict=True)):
         raise ModelError(
             f"The tokenizer of {source.name} gives other tokens outside transformers, so it cannot be served."
@@ -143,8 +175,8 @@ def _answer(source: Source, runner: Runner, rows: list[Encoded]) -> Outputs:
         logits, features = runner(rows) if len(rows) > 1 else first
     except EngineError as error:
         raise ModelError(f"{source.name} must run on texts of any length, and does not. {error}") from error
-    if not np.isfinite(logits).all():
-        raise ModelError(f"{source.name} gives logits that are not finite. Its training may have diverged.")
+    if not np.isfinite(features if source.pipeline and features is not None else logits).all():
+        raise ModelError(f"{source.name} gives values that are not finite. Its training may have diverged.")
     return Outputs(logits.reshape(len(rows), -1), features)
 
 
@@ -158,9 +190,10 @@ def _reading(source: Source) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each file format's library has errors of its own
+        kind = "sentence encoder" if source.pipeline else "text classifier"
         reason = str(error).strip().partition("\n")[0][:400]
         raise ModelError(
-            f"{source.name} cannot be loaded as a text classifier: {reason} "
+            f"{source.name} cannot be loaded as a {kind}: {reason} "
             "If a file is damaged, save or download the model again."
         ) from error
     finally:

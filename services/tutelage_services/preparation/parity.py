@@ -39,6 +39,8 @@ _SHARES = Gap(0.06, 0.5)
 _LEAST_SPREAD = 0.05  # for a model whose values hardly vary
 # A logit averages out the errors of hundreds of features, so each of those may be further off.
 _FEATURE_SLACK = 4
+# The cosines that sentence vectors must reach, on average and at worst.
+_SAME_COSINES, _NEAR_COSINES = (0.9999, 0.9999), (0.99, 0.95)
 
 
 def gap(got: Floats, expected: Floats) -> Gap:
@@ -65,17 +67,21 @@ def check(
     singles = [beside, *rest[::4]]
     try:
         logits, features = join((runner([rows[index] for index in part]) for part in parts), parts)
-        alone = np.concatenate([runner([rows[index]]).logits for index in singles])
+        alone = join((runner([rows[index]]) for index in singles), [[at] for at in range(len(singles))])
     except CudaFaultError:
         raise
     except EngineError as error:
         return Verdict(False, str(error), grouping)
+    if not logits.size:
+        assert features is not None and alone.features is not None and answers.features is not None
+        cosines = _cosines(features, answers.features), _cosines(alone.features, features[singles])
+        return _vector_verdict(*cosines, precision, grouping)
     near = allowance(answers.logits, precision)
     # Half precision rounds differently in the kernels that different shapes choose.
     steady = _EXACT if precision == "int8" else near
     comparisons = [
         ("its logits and the original's", logits, answers.logits, near),
-        ("a row's logits alone and in a batch", alone, logits[singles], steady),
+        ("a row's logits alone and in a batch", alone.logits, logits[singles], steady),
     ]
     if features is not None and answers.features is not None:
         loosely = allowance(answers.features, precision, _FEATURE_SLACK)
@@ -86,3 +92,24 @@ def check(
         if not (found := gap(got, expected)).within(allowed):
             return Verdict(False, f"{what} differ by {found}, and may by {allowed}", grouping)
     return Verdict(True, f"its logits are off by {gap(logits, answers.logits)}", grouping)
+
+
+def _cosines(got: Floats, expected: Floats) -> Floats:
+    """About the mean, since some encoders give all texts a cosine of 0.8 and more with each other."""
+    centre = expected.mean(axis=0, dtype=np.float64)
+    ours, theirs = got - centre, expected - centre
+    lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+    return np.asarray(((ours * theirs).sum(axis=1) + 1e-9) / (lengths + 1e-9), np.float32)
+
+
+def _vector_verdict(with_original: Floats, with_alone: Floats, precision: str, grouping: Grouping) -> Verdict:
+    near = _SAME_COSINES if precision == "fp32" else _NEAR_COSINES
+    steady = _SAME_COSINES if precision == "int8" else near
+    for what, found, (mean, least) in (
+        ("a row's vectors alone and in a batch", with_alone, steady),
+        ("its vectors and the original's", with_original, near),
+    ):
+        detail = f"{what} have a cosine of {found.mean():.4f} on average and {found.min():.4f} at worst"
+        if not (found.mean() >= mean and found.min() >= least):  # NaN fails too
+            return Verdict(False, f"{detail}, and need {mean} and {least}", grouping)
+    return Verdict(True, detail, grouping)

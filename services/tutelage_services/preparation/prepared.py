@@ -151,7 +151,10 @@ class PreparedModel:
             if (seen := self._source.folder / SEEN_ROWS).exists():
                 with atomic(self.folder / SEEN_ROWS) as scratch:
                     scratch.write_bytes(seen.read_bytes())
-            _write(described, asdict(original.facts))
+            facts = asdict(original.facts)
+            if not facts["prompt"]:  # so that earlier releases can share the cache
+                del facts["prompt"]
+            _write(described, facts)
 
     def _build(self, variant: Variant, folder: Path, length: int) -> None:
         builder, limits = self._builder, BatchLimits(length, max(_CHECKED_TOKENS, 2 * length))
@@ -188,11 +191,12 @@ class PreparedModel:
     ) -> Runner:
         rules = self.facts.tokens
         if variant.backend == "torch":
-            from tutelage_services.engines.torch_runner import Classifier, TorchRunner
-            from tutelage_services.preparation.original import load_model
+            from tutelage_services.engines.torch_runner import TorchRunner
+            from tutelage_services.preparation.original import load_module
 
-            classifier = Classifier(load_model(self._source, threads), rules)
-            runner = TorchRunner(classifier, rules, variant.device, variant.precision)
+            runner = TorchRunner(
+                load_module(self._source, rules, threads), rules, variant.device, variant.precision
+            )
             if variant.device == "cuda" and grouping == "any":
                 runner.fix_shapes(limits)
             if warm:

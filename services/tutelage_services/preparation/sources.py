@@ -10,6 +10,8 @@ from typing import Any
 
 from tutelage_core.errors import ModelError
 from tutelage_core.progress import log, stderr
+from tutelage_services.preparation import pipeline
+from tutelage_services.preparation.pipeline import SentencePipeline
 
 SEEN_ROWS = "seen_rows.bin"
 
@@ -38,6 +40,7 @@ class Source:
     folder: Path
     weights: tuple[Path, ...]
     revision: str | None = None  # the commit, for a model from the Hub
+    pipeline: SentencePipeline | None = None  # for a sentence encoder
 
     @property
     def is_onnx(self) -> bool:
@@ -47,7 +50,11 @@ class Source:
     def digest(self) -> str:
         """Of weights, tokenizer and settings; of no path and no library version."""
         whole = hashlib.sha256()
-        for file in (*self.weights, *_matching(self.folder, (*_VOCABULARIES, *_SETTINGS))):
+        weights = [*self.weights]
+        if self.pipeline:
+            whole.update(self.pipeline.model_dump_json().encode())
+            weights += self.pipeline.weights
+        for file in (*weights, *_matching(self.folder, (*_VOCABULARIES, *_SETTINGS))):
             if file.name.endswith("config.json"):
                 kept = {key: value for key, value in read_settings(file).items() if key not in _INCIDENTAL}
                 whole.update(json.dumps(kept, sort_keys=True).encode())
@@ -58,6 +65,7 @@ class Source:
 
 
 def in_folder(name: str, folder: Path, revision: str | None = None) -> Source:
+    steps = pipeline.read_pipeline(name, folder)
     weights = _find_weights(folder)
     if not weights:
         raise ModelError(
@@ -66,7 +74,12 @@ def in_folder(name: str, folder: Path, revision: str | None = None) -> Source:
         )
     if not _matching(folder, _VOCABULARIES):
         raise ModelError(f"{name} has no tokenizer. Add it with `tokenizer.save_pretrained(folder)`.")
-    return Source(name, folder, weights, revision)
+    source = Source(name, folder, weights, revision, steps)
+    if steps and source.is_onnx:
+        raise ModelError(f"{name} is a sentence encoder in ONNX. Name a copy that has its torch weights.")
+    if steps and "AutoModel" in read_settings(folder / "config.json").get("auto_map", ()):
+        raise ModelError(f"{name} needs its own Python code, which is never run. Choose another model.")
+    return source
 
 
 def on_hub(name: str, revision: str | None) -> Source:
@@ -75,14 +88,24 @@ def on_hub(name: str, revision: str | None) -> Source:
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     log.info("Looking for %s on the Hugging Face Hub; a first download can take minutes.", name)
+
+    def download(*patterns: str) -> Path:
+        nonlocal revision
+        with nullcontext() if stderr.is_terminal else disable_progress_bars():
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+        revision = folder.name
+        return folder
+
     try:
+        # The settings come first, so that an encoder that we cannot run is refused without its weights.
+        folder = download(*_SETTINGS, *pipeline.FILES)
+        if modules := pipeline.read_modules(name, folder):
+            download(*(f"{each.path}/{file}" for each in modules for file in pipeline.MODULE_FILES))
         for weights in _WEIGHTS:
-            patterns = [*weights, *_VOCABULARIES, *_SETTINGS]
-            with nullcontext() if stderr.is_terminal else disable_progress_bars():
-                folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
-            revision = folder.name
-            if _matching(folder, weights):
+            if _matching(download(*weights, *_VOCABULARIES), weights):
                 break
+    except ModelError:
+        raise
     except errors.HFValidationError as error:
         raise ModelError(
             f"There is no folder {name}, and that is not a Hub id such as owner/model."

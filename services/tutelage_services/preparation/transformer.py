@@ -39,8 +39,9 @@ class TransformerEngine:
         if max_tokens > facts.tokens.longest:
             max_tokens = facts.tokens.longest
             log.warning("%s takes at most %d tokens, so texts are cut there.", model, max_tokens)
-        self._encoder = prepared.row_encoder(max_tokens)
-        self.encode, self.encode_ids = self._encoder.encode, self._encoder.encode_ids
+        self.prompt = facts.prompt
+        self.tokenizer = prepared.row_encoder(max_tokens)
+        self.encode, self.encode_ids = self.tokenizer.encode, self.tokenizer.encode_ids
         variant, verdict = _first_to_pass(prepared, variants, max_tokens)
         limits = BatchLimits(max_tokens, options.token_budget or token_budget(variant.device, threads))
         self._runner = splitting(prepared.runner(variant, verdict.grouping, limits))
@@ -67,7 +68,7 @@ class TransformerEngine:
         return Outputs(logits.reshape(len(rows), -1), vectors if features else None)
 
     def vocabulary(self) -> list[str]:
-        return self._encoder.vocabulary
+        return self.tokenizer.vocabulary
 
     def _warm_up(self) -> None:
         """A GPU loads kernels and claims memory on first use, which should not fall on a caller."""

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from tutelage_core.errors import ModelError
 from tutelage_core.onnx_graph import Graph, ints
-from tutelage_services.engines.torch_runner import Classifier
+from tutelage_services.engines.torch_runner import TorchModel
 from tutelage_services.preparation import int8
 
 log = logging.getLogger("tutelage")
@@ -50,7 +50,7 @@ class _Rewrite(Graph):
         return model
 
 
-def export(classifier: Classifier, *, has_features: bool) -> onnx.ModelProto:
+def export(classifier: TorchModel, *, has_features: bool) -> onnx.ModelProto:
     example = torch.full((3, 7), 5), torch.ones(3, 7, dtype=torch.long), torch.zeros(3, 7, dtype=torch.long)
     example[1][0, 4:] = 0
     tensors = example[: len(classifier.inputs)]

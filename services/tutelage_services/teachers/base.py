@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tutelage_core.errors import TutelageError, UsageError
+from tutelage_proto.messages import TeacherKind
 from tutelage_services.engines.base import Description
 
 # One row as its teacher has read it, such as token ids or a prompt. Nobody else looks inside.
@@ -20,6 +21,7 @@ class Answer(NamedTuple):
 
 
 class Teacher(ABC, Generic[Question]):
+    kind: TeacherKind
     description: Description
     concurrency = 1  # how many threads may be in `answer` at once
 

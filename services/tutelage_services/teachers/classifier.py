@@ -1,11 +1,14 @@
 """A classifier: each text is one row of its engine, whose logits are the answer."""
 
+from tutelage_proto.messages import TeacherKind
 from tutelage_services.engines.base import Encoded
 from tutelage_services.teachers.base import Answer, IdRows, Strings
 from tutelage_services.teachers.local import LocalTeacher, row_values
 
 
 class ClassifierTeacher(LocalTeacher[Encoded]):
+    kind: TeacherKind = "classifier"
+
     def read(self, texts: Strings, pairs: Strings | None, max_tokens: int | None) -> list[Encoded]:
         return self.engine.encode(texts, pairs, max_tokens)
 

@@ -17,10 +17,12 @@ def load_teacher(model: str, options: EngineOptions) -> Teacher[Any]:
         return StudentTeacher(open_bundle(bundle), options)
     # Imported only now, since an install for students has no tokenizers.
     from tutelage_services.preparation.transformer import TransformerEngine
+    from tutelage_services.teachers.encoder import EncoderTeacher
 
     try:
-        return ClassifierTeacher(TransformerEngine(model, options))
+        engine = TransformerEngine(model, options)
     except MemoryError as error:
         raise EngineError(
             f"Out of memory while loading {model}. Free some, or use another --device."
         ) from error
+    return ClassifierTeacher(engine) if engine.description.task.labels else EncoderTeacher(engine)

@@ -7,6 +7,8 @@ from tutelage_services.teachers.classifier import ClassifierTeacher
 
 
 class StudentTeacher(ClassifierTeacher):
+    kind = "student"
+
     def __init__(self, bundle: Bundle, options: EngineOptions) -> None:
         super().__init__(StudentEngine(bundle, options))
         self.manifest = bundle.manifest

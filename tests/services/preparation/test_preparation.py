@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub.constants
 import numpy as np
+import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.tiny_models import MAX_LENGTH, build_classifier, build_encoder
+from tests.tiny_models import MAX_LENGTH, build_base, build_classifier
 from tutelage_core.errors import FormatError, ModelError, StorageError
-from tutelage_services.preparation import building, int8, original, transformer
+from tutelage_services.preparation import int8, original, transformer
 from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
 
@@ -115,7 +116,7 @@ def test_a_preparation_that_breaks_off_leaves_nothing_half_made(folder, models, 
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="No space left"):
-        patch.setattr(building, "save_graph", fill_the_disk)
+        patch.setattr(onnx, "save", fill_the_disk)
         load(folder)
     [entry] = models.iterdir()
     assert not list(entry.rglob("*.onnx"))
@@ -192,9 +193,9 @@ def test_what_finetune_recorded_is_read(folder):
         load(folder)
 
 
-def test_an_encoder_with_no_head_is_refused(tmp_path):
+def test_a_bare_base_model_is_refused(tmp_path):
     with pytest.raises(ModelError, match=r"no trained classifier head.*tutelage finetune"):
-        load(build_encoder(tmp_path / "encoder"))
+        load(build_base(tmp_path / "encoder"))
 
 
 @pytest.mark.parametrize(

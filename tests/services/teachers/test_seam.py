@@ -18,6 +18,8 @@ from tutelage_services.teachers.base import Answer, Teacher
 class Paid(Teacher):
     """Answers once `concurrency` calls are open together. A text costs ten tokens, and `no` is refused."""
 
+    kind = "classifier"
+
     def __init__(self, concurrency=1, token_budget=1):
         self.description = replace(FakeEngine().description, token_budget=token_budget, feature_width=None)
         self.concurrency, self.asked = concurrency, []

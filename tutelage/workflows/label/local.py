@@ -43,4 +43,5 @@ class ClientLabeller:
 @contextmanager
 def open_local(options: TeacherOptions, threads: int | None = None) -> Iterator[ClientLabeller]:
     with open_teacher(options, threads=threads) as client:
+        client.info().check_labels()
         yield ClientLabeller(client)

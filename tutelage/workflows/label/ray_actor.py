@@ -12,6 +12,7 @@ from tutelage.extras import explain_missing_extra
 from tutelage.workflows.label.corpus import Corpus
 from tutelage_core.data.labeled import Identity, Part
 from tutelage_core.errors import TeacherChangedError
+from tutelage_proto.messages import check_labels
 from tutelage_services.batching.batcher import Batcher
 from tutelage_services.batching.queries import TextQuery
 from tutelage_services.engines.base import Description
@@ -35,7 +36,9 @@ class TeacherModel:
 
 
 def describe(model: TeacherModel) -> Description:
-    return replace(model.load().description, seen_rows=None)
+    description = model.load().description
+    check_labels(description.task.labels)
+    return replace(description, seen_rows=None)
 
 
 def read_parts(_: Batch, corpus: Corpus, wanted: Set[int]) -> Iterator[Batch]:
