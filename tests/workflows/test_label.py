@@ -194,7 +194,7 @@ def test_other_tasks(task, column, tmp_path, out):
     source = tmp_path / "pairs.csv"
     source.write_text("text,text_pair\na dog runs,it moves\na cat sits,it flies\n")
     with serve_engine(FakeEngine(task)) as server:
-        labeled = run(server.url, source, out, table=TableOptions(("text",))).labeled
+        labeled = run(server.url, source, out, table=TableOptions(text_column="text")).labeled
     texts, pairs, logits = labeled.read(0)
     asked = ["a dog runs | it moves", "a cat sits | it flies"] if task.pairs else texts
     assert labeled.identity.task == task

@@ -37,9 +37,9 @@ class Gold:
         return len(self.texts)
 
     @classmethod
-    def of(cls, rows: Sequence[Row], targets: Targets) -> "Gold":
+    def of(cls, rows: Sequence[Row], targets: Targets, soft: Floats | None = None) -> "Gold":
         pairs = None if rows[0].pair is None else [row.pair or "" for row in rows]
-        return cls([row.text for row in rows], pairs, targets)
+        return cls([row.text for row in rows], pairs, targets, soft)
 
     def rows(self) -> list[Row]:
         return list(map(Row, self.texts, self.pairs or repeat(None)))
@@ -72,12 +72,13 @@ def load_gold(
     kind: TaskKind | None = None,
     label_map: Mapping[str, str] | None = None,
     seed: int = 0,
+    hold_out_from: int = 0,
     learned: ColumnNames | None = None,
 ) -> GoldData:
     """`known` is the task of a teacher or a student: targets then follow its columns.
 
     `learned` are the columns of the table that a student was trained on.
-    Without `dev`, a slice of `train` is held out; it is None only when no class has two rows.
+    Without `dev`, a slice of `train` is held out if it has `hold_out_from` rows, and a class of two or more.
     """
     pairs = True if known and known.pairs else None
     train_records, unlabeled = _read(train, options, pairs, learned)
@@ -113,7 +114,7 @@ def load_gold(
     if first:
         _check_classes(task, targets[first], records[0].place, alone=known is None)
         digests = gold.digests()
-        if dev is None:
+        if dev is None and len(first) >= hold_out_from:
             chosen = choose_dev(digests, kind, targets, seed)
             held = [row for row in first if digests[row] in chosen]
             first = [row for row in first if digests[row] not in chosen]

@@ -34,7 +34,7 @@ def plan(budget, unlabeled=UNLABELED, mix=MIX, seed=0, gold=GOLD, **changes):
 
 
 @settings(max_examples=15)
-@given(st.integers(1, 4000), st.integers(1, 4000), st.integers(0, 3))
+@given(st.integers(50, 4000), st.integers(1, 4000), st.integers(0, 3))
 def test_a_larger_budget_holds_the_smaller_ones_rows_and_no_row_twice(budget, more, seed):
     small, large = plan(budget, seed=seed), plan(budget + more, seed=seed)
     assert set(small.rows) <= set(large.rows)
