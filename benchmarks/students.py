@@ -20,10 +20,10 @@ from tutelage import distill
 from tutelage.workflows.options import TeacherOptions
 from tutelage.workflows.teacher import open_teacher
 from tutelage_core.data.gold import Gold, load_gold
+from tutelage_core.label_store import LabelStore, store_path
 from tutelage_core.metrics import METRICS, calibrate, metric
 from tutelage_trainer.distill import run as distill_run
 from tutelage_trainer.labels.labeller import Labeller
-from tutelage_trainer.labels.store import LabelStore, store_path
 
 SETS = ["sst2", "sst2-small", "chnsenticorp", "banking77", "trec", "goemotions", "sick"]
 PARTS = ["teacher", "distilled", "gold", "peers", "taught-peers"]

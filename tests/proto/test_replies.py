@@ -7,10 +7,10 @@ from tests.fake_engine import FakeEngine
 from tests.servers import serve_engine
 from tutelage import TeacherClient
 from tutelage_core.errors import EngineError
+from tutelage_core.label_store import describe
 from tutelage_core.tables import Row
 from tutelage_services.http import routes
 from tutelage_trainer.labels.labeller import open_labeller
-from tutelage_trainer.labels.store import describe
 
 
 def zeros(*shape, dtype="float32"):

@@ -12,12 +12,12 @@ import pytest
 from tutelage import Student
 from tutelage.workflows.config import read_config
 from tutelage_core.errors import FormatError
+from tutelage_core.label_store import LabelStore, store_path
 from tutelage_core.options import build
 from tutelage_core.student.bundle import open_bundle
 from tutelage_core.tables import Row
 from tutelage_trainer.distill.settings import Settings
 from tutelage_trainer.labels.labeller import Labeller
-from tutelage_trainer.labels.store import LabelStore, store_path
 from tutelage_trainer.students.export import reopen
 
 FROZEN = Path(__file__).parents[1] / "frozen"

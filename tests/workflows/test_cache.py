@@ -11,9 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from tutelage.cli import app
+from tutelage_core.label_store import LabelStore, Stored, store_key, store_path
 from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
-from tutelage_trainer.labels.store import LabelStore, Stored, store_key, store_path
 
 
 def tutelage_cache(*arguments):
@@ -92,7 +92,7 @@ def test_a_loaded_model_stays(model, teacher_dir):
 
 def test_another_process_holds_a_store_until_it_dies(store):
     script = (
-        "import pathlib, sys; from tutelage_trainer.labels.store import LabelStore;"
+        "import pathlib, sys; from tutelage_core.label_store import LabelStore;"
         "store = LabelStore(pathlib.Path(sys.argv[1])); print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

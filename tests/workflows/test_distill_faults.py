@@ -14,7 +14,7 @@ from tests.runs import QUICK
 from tests.servers import metric, run_server, serve_engine, until
 from tutelage import Student, distill
 from tutelage_core.errors import TeacherChangedError, UsageError
-from tutelage_trainer.labels.store import describe
+from tutelage_core.label_store import describe
 
 SETTINGS = {"budget": 20_000, "steps": 300, "width": 8, "baseline": False}
 SLOW = {"seconds": 0.01, "token_budget": 256}

@@ -11,9 +11,9 @@ from typing import Literal
 from uuid import uuid4
 
 from tutelage_core.errors import StorageError, TutelageError
+from tutelage_core.label_store import describe
 from tutelage_core.leases import unused
 from tutelage_core.storage import cache_dir
-from tutelage_trainer.labels.store import describe
 
 Kind = Literal["model", "labels"]
 

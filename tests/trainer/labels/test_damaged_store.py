@@ -9,9 +9,9 @@ from tests.fake_engine import FakeEngine, expected
 from tests.servers import metric, serve_engine
 from tutelage import TeacherClient
 from tutelage_core.errors import TutelageError
+from tutelage_core.label_store import LabelStore, Stored, store_key
 from tutelage_core.tables import Row
 from tutelage_trainer.labels.labeller import open_labeller
-from tutelage_trainer.labels.store import LabelStore, Stored, store_key
 
 TEXTS = [f"row {index} " + "word " * index for index in range(20)]
 ROWS = [Row(text) for text in TEXTS]

@@ -8,9 +8,9 @@ from tests.fake_engine import FakeEngine, expected
 from tests.servers import serve_engine
 from tutelage import TeacherClient
 from tutelage_core.errors import FormatError, StorageError
+from tutelage_core.label_store import LabelStore, Stored, describe, store_key, store_path
 from tutelage_core.tables import Row
 from tutelage_trainer.labels.labeller import Labeller
-from tutelage_trainer.labels.store import LabelStore, Stored, describe, store_key, store_path
 
 
 def test_the_first_write_wins(tmp_path):
@@ -49,7 +49,7 @@ def test_only_missing_rows_are_asked_for_and_no_text_is_stored(tmp_path):
 WRITER = """
 import sys
 from pathlib import Path
-from tutelage_trainer.labels.store import LabelStore, Stored
+from tutelage_core.label_store import LabelStore, Stored
 input()
 store = LabelStore(Path(sys.argv[1]))
 keys = [str(number).encode() for number in range(2000)]

@@ -1,1 +1,1 @@
-"""Where answers come from: the label store, the teacher's client and a labeled set."""
+"""Where answers come from: the teacher's client by way of the label store, and a labeled set."""

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutelage_core.data.labeled import Identity
+from tutelage_core.label_store import LabelStore, Output, Stored, damaged_store, store_key, store_path
 from tutelage_core.progress import duration, log
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats
 from tutelage_proto.blocking import TeacherClient
-from tutelage_trainer.labels.store import LabelStore, Output, Stored, damaged_store, store_key, store_path
 
 _ROWS_TO_TIME = 32
 _PROBE_ROWS = 128

@@ -1,7 +1,7 @@
 """Every answer of one teacher, on disk, so that no row is labelled twice.
 
 One SQLite file serves a fingerprint and a length limit. Rows are keyed by a hash, so it holds no text.
-Each row's checksum is in a table apart, so that a release that knows no checksums can share the file.
+Checksums and failed rows are in tables apart, so that a release that knows neither can share the file.
 """
 
 import json
@@ -25,17 +25,19 @@ from tutelage_core.storage import cache_dir, check_format
 
 FORMAT_VERSION = 1  # of the answers; a release that knows only a lower one refuses the file
 CHECKSUM_VERSION = 1
-Output = Literal["logits", "features"]
-_DTYPES: dict[Output, str] = {"logits": "<f4", "features": "<f2"}
+Output = Literal["logits", "features", "failures"]  # a failure is a row with no answer, and has no value
+_DTYPES: dict[Output, str] = {"logits": "<f4", "features": "<f2", "failures": "u1"}
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS logits
     (key BLOB PRIMARY KEY, value BLOB NOT NULL, tokens INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB NOT NULL, tokens INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS failures (key BLOB PRIMARY KEY, value BLOB NOT NULL, tokens INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value NOT NULL);
 CREATE TABLE IF NOT EXISTS logits_checksums (key BLOB PRIMARY KEY, checksum INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS features_checksums (key BLOB PRIMARY KEY, checksum INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS failures_checksums (key BLOB PRIMARY KEY, checksum INTEGER NOT NULL) WITHOUT ROWID;
 INSERT OR IGNORE INTO facts VALUES ('checksum_version', {CHECKSUM_VERSION});
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -87,7 +89,7 @@ class LabelStore:
                 check_format(f"The label store {path}", version or FORMAT_VERSION, FORMAT_VERSION)
                 self._db.execute("PRAGMA journal_mode = WAL")
                 self._db.execute("PRAGMA synchronous = NORMAL")
-                if not version or self._fact("checksum_version") is None:
+                if not version or self._fact("checksum_version") is None or not _has_failures(self._db):
                     self._db.executescript(_SCHEMA)
             check_format(f"The label store {path}", self._fact("checksum_version"), CHECKSUM_VERSION)
 
@@ -182,14 +184,19 @@ def describe(path: Path) -> dict[str, int]:
         check_format(
             f"The label store {path}", db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION
         )
-        rows, tokens = db.execute("SELECT count(*), total(tokens) FROM logits").fetchone()
-    return {"rows": rows, "tokens": int(tokens)}
+        tables = ["logits", *["failures"] * _has_failures(db)]
+        counts = [db.execute(f"SELECT count(*), total(tokens) FROM {table}").fetchone() for table in tables]
+    return {"rows": sum(rows for rows, _ in counts), "tokens": int(sum(tokens for _, tokens in counts))}
 
 
 def damaged_store(path: Path, cause: object) -> FormatError:
     return FormatError(
         f"The label store {path} is damaged ({cause}). Delete it, and the teacher will be asked again."
     )
+
+
+def _has_failures(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'failures'").fetchone())
 
 
 def _checksum(key: object, value: object, tokens: object) -> int | None:
