@@ -3,6 +3,8 @@
 A message gives the cause and the fix; the CLI prints it with no traceback.
 """
 
+from tutelage_core.terminal import printable
+
 
 class TutelageError(Exception):
     """Something went wrong that is not the user's doing."""
@@ -10,6 +12,9 @@ class TutelageError(Exception):
     code = "internal"
     status = 500
     exit_code = 1
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class UsageError(TutelageError):

@@ -133,7 +133,7 @@ def test_a_fault_leaves_the_old_output_and_the_input_whole(student_dir, tmp_path
     assert out.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
     for flags, message in [
         (("--out", source), "also the input"),
-        (("--out", tmp_path / "a.xlsx"), "--format"),
+        (("--out", tmp_path / "a.xls"), "--format"),
     ]:
         with pytest.raises(UsageError, match=message):
             predict(student_dir, source, *flags)

@@ -3,15 +3,19 @@
 Command modules import their workflow inside the function, so that `--help` stays quick.
 """
 
+import errno
+import io
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import typer
 
 from tutelage.cli import cache, check_gpu, demo, distill, evaluate, finetune, label, predict, serve
 from tutelage.extras import explain_missing_extra
-from tutelage_core.errors import TutelageError
+from tutelage_core.errors import StorageError, TutelageError
 
 app = typer.Typer(
     help="Turn a slow transformer text classifier into a tiny, fast one.",
@@ -33,6 +37,7 @@ for command in (
 app.add_typer(cache.app, name="cache")
 
 _NEED_TORCH = {"demo", "distill", "finetune", "check-gpu"}
+_UNWRITABLE = {errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF}
 
 
 class _StderrHandler(logging.Handler):
@@ -40,7 +45,34 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
-        print(prefix + self.format(record), file=sys.stderr, flush=True)
+        _tell(prefix + self.format(record))
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError):  # a log that cannot be written ends no run
+        print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _standard_streams() -> Iterator[None]:
+    """A reader that goes away ends the command quietly, and a full disk ends it with a message."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if error.filename or error.errno not in _UNWRITABLE:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again at the end
+        if error.errno == errno.EPIPE:
+            sys.exit(1)
+        raise StorageError(f"Could not write the output: {error.strerror}.") from error
 
 
 def main() -> None:
@@ -51,8 +83,9 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        with explain_missing_extra("cpu" if _NEED_TORCH.intersection(sys.argv[1:2]) else "student"):
+        extra = "cpu" if _NEED_TORCH.intersection(sys.argv[1:2]) else "student"
+        with _standard_streams(), explain_missing_extra(extra):
             app(prog_name="tutelage")
     except TutelageError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _tell(f"Error: {error}")
         sys.exit(error.exit_code)

@@ -10,11 +10,11 @@ app = typer.Typer(help="Show or prune the prepared models and the label stores."
 @app.command()
 def info() -> None:
     """List what the cache holds. TUTELAGE_CACHE moves it."""
-    from rich.console import Console
     from rich.filesize import decimal
     from rich.table import Column, Table
 
     from tutelage.workflows.cache import entries
+    from tutelage_core.progress import PlainConsole
     from tutelage_core.storage import cache_dir
 
     found = entries()
@@ -28,7 +28,7 @@ def info() -> None:
         used = "in use" if entry.in_use else f"{days} d ago" if days else "today"
         table.add_row(entry.path.relative_to(cache_dir()).as_posix(), entry.holds, decimal(entry.size), used)
     if found:
-        console = Console(markup=False, emoji=False, highlight=False)
+        console = PlainConsole()
         console.width = console.width if console.is_terminal else 1000  # one line an entry, for grep
         console.print(table)
 

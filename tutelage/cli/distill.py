@@ -21,9 +21,9 @@ def distill(**given: Any) -> None:
 
 def print_summary(result: "DistillResult") -> None:
     from rich import box
-    from rich.console import Console
     from rich.table import Column, Table
 
+    from tutelage_core.progress import PlainConsole
     from tutelage_trainer.distill.summary import table
 
     rows = table(result.metrics)
@@ -31,7 +31,7 @@ def print_summary(result: "DistillResult") -> None:
     grid = Table(*columns, box=box.SIMPLE_HEAD)
     for row in rows:
         grid.add_row(*row.values())
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = PlainConsole()
     console.print(grid)
     for note in result.metrics["notes"]:
         console.print(note, soft_wrap=True)

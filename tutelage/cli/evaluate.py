@@ -85,13 +85,14 @@ def _print_figures(figures: dict[str, Any]) -> None:
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich import box
-    from rich.console import Console
     from rich.table import Column, Table
+
+    from tutelage_core.progress import PlainConsole
 
     columns = [
         Column(name, justify="right" if at else "left", overflow="fold") for at, name in enumerate(header)
     ]
     grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
-        grid.add_row(*(cell if cell.isprintable() else repr(cell) for cell in row))
-    Console(markup=False, highlight=False, emoji=False).print(grid, "")
+        grid.add_row(*row)
+    PlainConsole().print(grid, "")

@@ -20,10 +20,13 @@ def predict(
     ] = "-",
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write a .jsonl, .csv or .parquet file, not standard output."),
+        typer.Option(
+            metavar="FILE", help="Write a .jsonl, .csv, .xlsx or .parquet file, not standard output."
+        ),
     ] = None,
     format: Annotated[
-        Literal["jsonl", "csv", "parquet"] | None, typer.Option(help="Overrides the extension of --out.")
+        Literal["jsonl", "csv", "xlsx", "parquet"] | None,
+        typer.Option(help="Overrides the extension of --out."),
     ] = None,
     keep: Annotated[
         bool, typer.Option("--keep", help="Keep the input's columns beside each prediction.")
@@ -34,7 +37,7 @@ def predict(
     threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads for the model.")] = 1,
     **given: Any,
 ) -> None:
-    """Label each row of a file with a student, as JSON Lines, CSV or Parquet."""
+    """Label each row of a file with a student, as JSON Lines, CSV, xlsx or Parquet."""
     from tutelage.workflows import predict as workflow
 
     table = build(TableOptions, given)

@@ -10,7 +10,8 @@ from tutelage_core.errors import UsageError
 from tutelage_core.progress import progress
 from tutelage_core.student.runtime import Student
 from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
-from tutelage_core.tables.sources import STDIN, find_parts
+from tutelage_core.tables.sources import find_parts
+from tutelage_core.tables.streams import STDIN
 from tutelage_core.tables.writing import Batch, output_format, write_rows
 
 _BATCH_ROWS = 4096

@@ -16,7 +16,7 @@ from tutelage_core.data.rows import row_digest
 from tutelage_core.data.targets import as_classes, as_label_sets, as_values, infer_kind
 from tutelage_core.errors import DataError, UsageError
 from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
-from tutelage_core.tables.columns import is_number
+from tutelage_core.tables.cells import is_number
 from tutelage_core.tasks import Floats, Targets, Task, TaskKind
 
 log = logging.getLogger("tutelage")

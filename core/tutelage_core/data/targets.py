@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tutelage_core.data.labels import label_key
 from tutelage_core.errors import DataError
 from tutelage_core.tables import Record
-from tutelage_core.tables.columns import is_number
+from tutelage_core.tables.cells import is_number
 from tutelage_core.tables.records import Label
 from tutelage_core.tasks import TaskKind
 

@@ -9,7 +9,20 @@ from tutelage_core.tables.records import Label
 _YES = {"1", "1.0", "true", "yes", "y", "x"}
 _NO = {"0", "0.0", "false", "no", "n", ""}
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _FORMULA_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def runs_as_formula(text: str) -> bool:
+    """Our CSV files put an apostrophe before such a text. One that has its own gets another."""
+    text = text.lstrip("'")
+    runs = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS)
+    return runs and not is_number(text)
 
 
 def as_text(cell: Any) -> str:

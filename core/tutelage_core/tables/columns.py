@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tutelage_core.column_names import ColumnNames
 from tutelage_core.errors import DataError
+from tutelage_core.tables.cells import is_number
 from tutelage_core.tables.records import Columns, Request, positions
 
 log = logging.getLogger("tutelage")
@@ -207,10 +208,6 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
         f"{where}: cannot tell the text and the label among the {width} columns {shown}. Name them with "
         "--text-column and --label-column; without a header line, give positions such as --text-column 1."
     )
-
-
-def is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", cell))
 
 
 def _label_position(head: Rows) -> int | None:

@@ -14,7 +14,9 @@ from itertools import chain, islice
 
 from tutelage_core.errors import DataError
 from tutelage_core.tables import columns
-from tutelage_core.tables.records import HEAD_ROWS, Request, Table
+from tutelage_core.tables.cells import runs_as_formula
+from tutelage_core.tables.limits import HEAD_ROWS
+from tutelage_core.tables.records import Request, Table
 
 log = logging.getLogger("tutelage")
 
@@ -58,7 +60,20 @@ def open_delimited(lines: Iterator[str], file: str, usual: str, request: Request
         names, chosen = columns.by_position(sample, request, f"{place} {start + 1}")
     else:
         names, chosen = cells, columns.by_name(cells, request, f"{place} {start}")
-    return Table(place, names, chosen, _checked(rows(chain(head[start:], lines)), names, cells, place))
+    body = _checked(rows(chain(head[start:], lines)), names, cells, place)
+    if header is not None and _is_ours(names, head[header]):
+        names, body = _unguarded(names), ((number, _unguarded(row)) for number, row in body)
+    return Table(place, names, chosen, body)
+
+
+def _is_ours(names: list[str], header: str) -> bool:
+    """The columns of `suggest` or `predict`. In any other file an apostrophe is text."""
+    predicted = names[-1].startswith("score_") and bool({"score", "labels"} & set(names))
+    return {"guess", "confidence"} <= set(names) or predicted or header.endswith(',"value"')
+
+
+def _unguarded(row: list[str]) -> list[str]:
+    return [cell[1:] if cell.startswith("'") and runs_as_formula(cell) else cell for cell in row]
 
 
 def split_line(line: str, separator: str) -> list[str]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from tutelage_core.errors import DataError
 from tutelage_core.tables import columns
-from tutelage_core.tables.records import HEAD_ROWS, Request, Table, TableOptions
+from tutelage_core.tables.limits import HEAD_ROWS
+from tutelage_core.tables.records import Request, Table, TableOptions
 
 Items = Iterator[tuple[int, Any]]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tutelage_core.errors import DataError
 from tutelage_core.tables.records import Columns, Request, Table
-from tutelage_core.tables.sources import read_lines
+from tutelage_core.tables.streams import read_lines
 
 
 @dataclass(frozen=True)

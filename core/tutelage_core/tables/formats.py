@@ -13,21 +13,21 @@ from tutelage_core.tables.documents import open_json
 from tutelage_core.tables.ernie import open_ernie
 from tutelage_core.tables.parquet import open_parquet
 from tutelage_core.tables.records import Columns, Request, Table
-from tutelage_core.tables.sources import name_of, read_lines
+from tutelage_core.tables.streams import extension, name_of, read_lines
 from tutelage_core.tables.workbooks import open_workbook
 
 _FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _UNREAD = {".xls", ".xlsb", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".arrow", ".feather", ".pkl"}
-_ARCHIVES = {".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"}
+_ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".rar"}
 
 
 def open_table(part: Path, request: Request) -> Table | None:
     """None for a part that has no rows."""
-    file, kind = name_of(part), Path(part.name.lower().removesuffix(".gz")).suffix
+    file, kind = name_of(part), extension(part)
     if kind in _UNREAD:
         raise DataError(f"{file}: {kind} files are not read. Save it as CSV, xlsx, JSON Lines or Parquet.")
     if kind in _ARCHIVES:
-        raise DataError(f"{file}: {kind} archives are not read. Unpack it first; only gzip is read directly.")
+        raise DataError(f"{file}: {kind} archives are not read. Unpack it first.")
     if kind in (".parquet", ".pq"):
         return open_parquet(part, request)
     if kind in (".xlsx", ".xlsm"):

@@ -9,7 +9,7 @@ from typing import Any
 from tutelage_core.errors import DataError
 from tutelage_core.tables import columns
 from tutelage_core.tables.records import Request, Table
-from tutelage_core.tables.sources import open_bytes
+from tutelage_core.tables.streams import open_bytes
 
 
 def open_parquet(part: Path, request: Request) -> Table:

@@ -11,7 +11,8 @@ from tutelage_core.tables.cells import as_label, as_text, ticked
 from tutelage_core.tables.documents import open_python, python_rows
 from tutelage_core.tables.formats import open_table
 from tutelage_core.tables.records import Label, Record, Request, Row, Source, Table, TableOptions
-from tutelage_core.tables.sources import STDIN, find_parts, name_of, open_bytes
+from tutelage_core.tables.sources import find_parts
+from tutelage_core.tables.streams import STDIN, name_of, open_bytes
 
 log = logging.getLogger("tutelage")
 

@@ -14,9 +14,6 @@ Source = str | os.PathLike[str] | Iterable[Any]
 # One label or value as written, a list of labels, or None where the cell is blank.
 Label = str | tuple[str, ...] | None
 
-# How many rows are looked at to find the header, the separator and the keys.
-HEAD_ROWS = 1000
-
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:

@@ -1,28 +1,24 @@
-"""From what the user typed to local files, and from a file to its bytes and lines."""
+"""From what the user typed to local files."""
 
 import glob
-import gzip
-import io
 import os
 import re
-import sys
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
-from tutelage_core.errors import DataError, UsageError
+from tutelage_core.errors import DataError
 from tutelage_core.tables.records import Source
-
-STDIN = Path("-")
+from tutelage_core.tables.streams import STDIN
 
 # `Path` folds the two slashes of an address into one.
 _HUB = re.compile(r"hf:/+datasets/(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
 _NOT_DATA = re.compile(
     r"([._]|~\$).*|(readme|licen[sc]e)(\.md|\.txt)?|thumbs\.db|desktop\.ini|dataset_infos?\.json", re.I
 )
-_PATH = re.compile(r"hf://.*|.*(\.(txt|[ct]sv|jsonl?|ndjson|parquet|xlsx|gz)|[/\\]\**)", re.IGNORECASE)
+_PATH = re.compile(
+    r"hf://.*|.*(\.(txt|[ct]sv|jsonl?|ndjson|parquet|xlsx|gz|zst|bz2|xz)|[/\\]\**)", re.IGNORECASE
+)
 _LONGEST_NAME, _MOST_NAMES = 4096, 100
 _SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|validation|test)(?![a-z])")
 
@@ -65,10 +61,6 @@ def _names_a_file(item: object) -> bool:
     if isinstance(item, os.PathLike) or _looks_like_a_path(item):
         return True
     return isinstance(item, str) and os.path.exists(os.path.expanduser(item))
-
-
-def name_of(part: Path) -> str:
-    return "standard input" if part == STDIN else str(part)
 
 
 def _expand(pattern: str) -> list[Path]:
@@ -145,51 +137,3 @@ def _download(address: str) -> list[Path]:
             "Check the name and the network; for a private data set, set HF_TOKEN."
         ) from error
     return _local(Path(folder), path, address)
-
-
-@contextmanager
-def open_bytes(part: Path) -> Iterator[IO[bytes]]:
-    """Opens a part once, so that pipes work, and unpacks gzip whatever the file is called."""
-    try:
-        with ExitStack() as stack:
-            stream: Any = sys.stdin.buffer if part == STDIN else stack.enter_context(part.open("rb"))
-            if hasattr(stream, "peek") and stream.peek(2)[:2] == b"\x1f\x8b":
-                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
-            yield cast("IO[bytes]", stream)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise DataError(f"{name_of(part)} is a cut or damaged gzip file. Copy or pack it again.") from error
-    except OSError as error:
-        raise DataError(f"Could not read {name_of(part)}: {error.strerror or error}.") from error
-
-
-def read_lines(part: Path, encoding: str) -> Iterator[str]:
-    """Lines without their ends. Only LF and CRLF end one, or CR in a file that has no LF at all."""
-    with open_bytes(part) as stream:
-        try:
-            text = io.TextIOWrapper(stream, encoding, newline="\n")
-        except LookupError:
-            raise UsageError(f"--encoding {encoding} is unknown. Try utf-8, cp1252 or gb18030.") from None
-        done = 0
-        try:
-            first = text.readline().removeprefix("\ufeff")
-            if first.count("\0") * 3 > len(first):
-                raise UnicodeError
-            if "\n" not in first:
-                yield from first.removesuffix("\r").split("\r") if first else []
-                return
-            yield first.rstrip("\r\n")
-            done = 1
-            for line in text:
-                done += 1
-                yield line.rstrip("\r\n")
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                done += error.object.count(b"\n", 0, error.start)
-            raise DataError(
-                f"{name_of(part)}, line {done + 1} is not {encoding.removesuffix('-sig')} text. Save "
-                "the file as UTF-8, or name its encoding: --encoding cp1252 (Western Windows), utf-16 "
-                '(Excel\'s "Unicode text"), gb18030 (Chinese), and so on.'
-            ) from error
-        finally:
-            if not stream.closed:
-                text.detach()  # standard input is not ours to close

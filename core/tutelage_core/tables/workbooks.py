@@ -10,8 +10,9 @@ from typing import Any
 from tutelage_core.errors import DataError, TutelageError
 from tutelage_core.tables import columns
 from tutelage_core.tables.cells import as_text
-from tutelage_core.tables.records import HEAD_ROWS, Request, Table
-from tutelage_core.tables.sources import open_bytes
+from tutelage_core.tables.limits import HEAD_ROWS
+from tutelage_core.tables.records import Request, Table
+from tutelage_core.tables.streams import open_bytes
 
 log = logging.getLogger("tutelage")
 

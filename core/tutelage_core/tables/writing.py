@@ -1,35 +1,45 @@
-"""Writes batches of rows as JSON Lines, CSV or Parquet, holding one batch at a time."""
+"""Writes batches of rows as JSON Lines, CSV, xlsx or Parquet, holding one batch at a time."""
 
 import csv
 import io
 import json
 import math
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from tutelage_core.errors import DataError, UsageError
 from tutelage_core.storage import atomic
-from tutelage_core.tables.columns import is_number
+from tutelage_core.tables.cells import runs_as_formula
+from tutelage_core.tables.streams import PACKINGS, extension
+from tutelage_core.terminal import printable
 
 Batch = list[dict[str, Any]]
 
-_EXTENSIONS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet"}
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_EXTENSIONS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".xlsx": "xlsx", ".parquet": "parquet"}
+_XLSX_ROWS, _XLSX_CHARACTERS = 1_048_576, 32_767
+# What XML cannot hold, and what would be read as the escape for it.
+_XLSX_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+# Some readers of lines break at U+0085, U+2028 and U+2029, and a terminal obeys the others.
+_JSON_ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 
 def output_format(out: Path | None, chosen: str | None = None) -> str:
     """The chosen format, else that of the extension, else JSON Lines."""
-    form = chosen or ("jsonl" if out is None else _EXTENSIONS.get(out.suffix.lower()))
+    form = chosen or ("jsonl" if out is None else _EXTENSIONS.get(extension(out)))
     if form is None or form not in _EXTENSIONS.values():
         raise UsageError(
-            f"Cannot tell a format from {out}. End it in .jsonl, .csv or .parquet, or give --format."
+            f"Cannot tell a format from {out}. End it in .jsonl, .csv, .xlsx or .parquet, or give --format."
         )
-    if out is None and form == "parquet":
-        raise UsageError("Parquet is written to a file. Name one with --out.")
+    if out is None and form not in _TEXT_WRITERS:
+        raise UsageError(f"The format {form} is written to a file. Name one with --out.")
+    if out and form == "xlsx" and out.suffix.lower() in PACKINGS:
+        raise UsageError(f"A workbook is packed already. End {out} in .xlsx.")
     if out and out.exists() and not out.is_file():
         raise UsageError(f"--out {out} is not a plain file. Name a file, or omit --out for standard output.")
     return form
@@ -38,23 +48,32 @@ def output_format(out: Path | None, chosen: str | None = None) -> str:
 def write_rows(
     batches: Iterable[Batch], out: Path | None, form: str, example: dict[str, Any] | None = None
 ) -> None:
-    """To standard output, or to a file that appears only once it is whole.
+    """To standard output, or to a file that appears only once it is whole and is packed as its name says.
 
     The `example` row gives the types of columns that may be blank throughout.
     """
     if out is None:
         _TEXT_WRITERS[form](batches, sys.stdout.buffer)
         return
-    with atomic(out) as scratch, scratch.open("wb") as stream:
+    from xopen import xopen
+
+    with atomic(out) as scratch, scratch.open("wb") as file, ExitStack() as stack:
+        stream: IO[bytes] = file
+        if (packing := out.suffix.lower()) in PACKINGS:
+            stream = stack.enter_context(xopen(file, "wb", threads=0, format=packing[1:]))
         if form == "csv":
             stream.write(b"\xef\xbb\xbf")  # without the mark, Excel takes UTF-8 for a legacy code page
         if form == "parquet":
             _write_parquet(batches, stream, example or {})
+        elif form == "xlsx":
+            _write_xlsx(batches, stream)
         else:
             _TEXT_WRITERS[form](batches, stream)
 
 
 def _send(text: str, stream: IO[bytes]) -> None:
+    if stream is getattr(sys.stdout, "buffer", None) and stream.isatty():
+        text = printable(text.replace("\r\n", "\n"))
     stream.write(text.encode(errors="backslashreplace"))
     stream.flush()
 
@@ -67,8 +86,9 @@ def _json(value: Any) -> str:
         text = _encode(value)
     except ValueError:  # a kept cell is NaN, which JSON lacks
         text = _encode(_finite(value))
-    # Some readers of lines break at these three.
-    return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return _JSON_ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _finite(value: Any) -> Any:
@@ -103,20 +123,61 @@ def _write_csv(batches: Iterable[Batch], stream: IO[bytes]) -> None:
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
         if index == 0:
-            writer.writerow(map(_spreadsheet_cell, names))
-        writer.writerows([_spreadsheet_cell(row.get(name)) for name in names] for row in batch)
+            writer.writerow(map(_csv_cell, names))
+        writer.writerows([_csv_cell(row.get(name)) for name in names] for row in batch)
         _send(text.getvalue(), stream)
 
 
-def _spreadsheet_cell(value: Any) -> Any:
+def _csv_cell(value: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    cell = _spreadsheet_cell(value)
+    return "'" + cell if isinstance(cell, str) and runs_as_formula(cell) else cell
+
+
+def _write_xlsx(batches: Iterable[Batch], stream: IO[bytes]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+    sheet.freeze_panes = "A2"
+
+    def cell(value: Any, row: int) -> Any:
+        value = _finite(_spreadsheet_cell(value))
+        if not isinstance(value, str) and not (isinstance(value, int) and abs(value) >= 10**15):
+            return value
+        # A spreadsheet would round a longer number, such as an id.
+        text = _XLSX_ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))
+        if len(text) > _XLSX_CHARACTERS:
+            raise DataError(
+                f"Row {row} has a text of {len(text):,} characters, and a cell of a workbook holds "
+                f"{_XLSX_CHARACTERS:,}. Write CSV or JSON Lines."
+            )
+        made = WriteOnlyCell(sheet, text)
+        made.data_type = "s"
+        if runs_as_formula(text):
+            made.quotePrefix = True  # it then stays text when someone edits the cell
+        return made
+
+    rows = 0
+    with closing(sheet):
+        for names, batch in _with_columns(batches):
+            if not rows:
+                sheet.append([cell(name, 0) for name in names])
+            for row in batch:
+                rows += 1
+                if rows >= _XLSX_ROWS:
+                    raise DataError(f"A sheet holds {_XLSX_ROWS:,} rows at most. Write CSV or JSON Lines.")
+                sheet.append([cell(row.get(name), rows) for name in names])
+    book.save(stream)
+
+
+def _spreadsheet_cell(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = ",".join(value)
-    text = _as_string(value)
-    runs = text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS)
-    return "'" + text if runs and not is_number(text) else text
+    return _as_string(value)
 
 
 def _as_string(value: Any) -> str:

@@ -186,7 +186,7 @@ def test_a_broken_file_names_its_fault(tmp_path, name, content, message):
 def test_a_cut_gzip_file_and_a_missing_one(tmp_path):
     path = write(tmp_path / "a.txt.gz", "".join(f"line {n}\n" for n in range(5000)))
     path.write_bytes(path.read_bytes()[:-50])
-    with pytest.raises(DataError, match="cut or damaged gzip"):
+    with pytest.raises(DataError, match="cut or damaged"):
         texts(path)
     with pytest.raises(DataError, match=r"No file matches .*b\.txt"):
         texts(tmp_path / "b.txt")

@@ -20,7 +20,8 @@ from tutelage_core.errors import DataError, UsageError
 from tutelage_core.progress import progress
 from tutelage_core.storage import atomic
 from tutelage_core.tables import TableOptions, read_texts
-from tutelage_core.tables.sources import STDIN, find_parts, open_bytes
+from tutelage_core.tables.sources import find_parts
+from tutelage_core.tables.streams import STDIN, open_bytes
 
 
 @contextmanager

@@ -1,0 +1,29 @@
+"""How much the reader takes, so that a small packed file cannot fill the memory."""
+
+from collections.abc import Iterator
+
+from tutelage_core.errors import DataError
+
+LONGEST_LINE = 20_000_000  # characters, also of a cell and of a row that runs over several lines
+LONGEST_DOCUMENT = 1_000_000_000  # characters of a JSON document, which is read whole
+MOST_COLUMNS = 10_000
+HEAD_ROWS = 1000  # are looked at to find the header, the separator and the keys
+
+
+def too_long(where: str, fix: str = "Cut the text, or check that the file is a table of texts.") -> DataError:
+    return DataError(f"{where} is longer than the limit of {LONGEST_LINE:,} characters. {fix}")
+
+
+def too_wide(where: str) -> DataError:
+    return DataError(f"{where} has a cell past the limit of {MOST_COLUMNS:,} columns. Remove it.")
+
+
+def take_head(lines: Iterator[str], rows: int = HEAD_ROWS) -> list[str]:
+    """The first lines, up to one that is not blank; fewer where they are long."""
+    head, size = [], 0
+    for line in lines:
+        head.append(line)
+        size += len(line) + 1
+        if (len(head) >= rows and line.strip()) or size > LONGEST_LINE:
+            break
+    return head

@@ -1,0 +1,113 @@
+"""From a file to its bytes and lines."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from tutelage_core.errors import DataError, TutelageError, UsageError
+from tutelage_core.tables import limits
+
+STDIN = Path("-")
+PACKINGS = (".gz", ".zst", ".bz2", ".xz")
+_STRING_END = re.compile(r'"(?<!\\")[:,]')
+
+
+def name_of(part: Path) -> str:
+    return "standard input" if part == STDIN else str(part)
+
+
+def extension(path: Path) -> str:
+    """That of the content: `.csv` for `a.CSV.gz`."""
+    name = Path(path.name.lower())
+    return (Path(name.stem) if name.suffix in PACKINGS else name).suffix
+
+
+@contextmanager
+def open_bytes(part: Path) -> Iterator[IO[bytes]]:
+    """Opens a part once, so that pipes work, and unpacks it whatever it is called."""
+    from xopen import xopen
+
+    try:
+        with ExitStack() as stack:
+            # Opened by its descriptor a file has no name, so xopen goes by the content.
+            flags = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+            raw = sys.stdin.buffer if part == STDIN else stack.enter_context(open(os.open(part, flags), "rb"))
+            stream = xopen(raw, "rb", threads=0)
+            yield stream if stream is raw else stack.enter_context(stream)
+    except (TutelageError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # each unpacker has errors of its own
+        if isinstance(error, OSError) and error.strerror:
+            raise DataError(f"Could not read {name_of(part)}: {error.strerror}.") from error
+        raise DataError(f"{name_of(part)} is cut or damaged ({error}). Copy or pack it again.") from error
+
+
+def read_lines(part: Path, encoding: str) -> Iterator[str]:
+    """Lines without their ends. Only LF and CRLF end one, or CR in a file that has no LF at all."""
+    with open_bytes(part) as stream:
+        try:
+            text = io.TextIOWrapper(stream, encoding, newline="\n")
+        except LookupError:
+            raise UsageError(f"--encoding {encoding} is unknown. Try utf-8, cp1252 or gb18030.") from None
+        done = 0
+        try:
+            first = text.readline(limits.LONGEST_LINE + 3).removeprefix("\ufeff")
+            if first.count("\0") * 3 > len(first):  # no text; often UTF-16
+                raise UnicodeError
+            if "\n" not in first and "\r" in first:
+                lines = _ended_by_cr(first, text)
+            else:
+                lines = _ended_by_lf(first, text)
+            for line in lines:
+                done += 1
+                yield line
+        except OverflowError:
+            raise limits.too_long(f"{name_of(part)}, line {done + 1}") from None
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                done += error.object.count(b"\n", 0, error.start)
+            raise DataError(
+                f"{name_of(part)}, line {done + 1} is not {encoding.removesuffix('-sig')} text. Save "
+                "the file as UTF-8, or name its encoding: --encoding cp1252 (Western Windows), utf-16 "
+                '(Excel\'s "Unicode text"), gb18030 (Chinese), and so on.'
+            ) from error
+        finally:
+            if not stream.closed:
+                text.detach()  # standard input is not ours to close
+
+
+def _ended_by_lf(line: str, text: IO[str]) -> Iterator[str]:
+    longest = limits.LONGEST_LINE
+    while line:
+        whole = line.rstrip("\r\n")
+        yield whole if len(whole) <= longest else _document(line, text)
+        line = text.readline(longest + 2)
+
+
+def _document(start: str, text: IO[str]) -> str:
+    """JSON on one line may pass the limit, so long as no cell does: then a string ends in each piece."""
+    if not start.lstrip().startswith(("[", "{")):
+        raise OverflowError
+    pieces = [start]
+    while not pieces[-1].endswith("\n") and (piece := text.readline(limits.LONGEST_LINE)):
+        pieces.append(piece)
+        if not _STRING_END.search(pieces[-2]) or sum(map(len, pieces)) > limits.LONGEST_DOCUMENT:
+            raise OverflowError
+    return "".join(pieces).rstrip("\r\n")
+
+
+def _ended_by_cr(rest: str, text: IO[str]) -> Iterator[str]:
+    while True:
+        *whole, rest = rest.split("\r")
+        yield from whole
+        if len(rest) > limits.LONGEST_LINE:
+            raise OverflowError
+        if not (more := text.read(1 << 20)):
+            yield from [rest] if rest else []
+            return
+        rest += more
