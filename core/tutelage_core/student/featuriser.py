@@ -1,5 +1,6 @@
 """Text to word ids, the same in training and inference. docs/students.md is its specification."""
 
+import re
 import sys
 from array import array
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,12 @@ SHORTEST_STEM = 4  # "the" inside "theatrics" means nothing
 _LONGEST_PART = 16
 _MOST_PARTS = 4
 _ID_BYTES = 4
+_STRETCH = re.compile(r"\S+")
+_MOST_GROWTH = 16  # characters that folding may add to a stretch; one character can become 18
+
+
+class _LongStretch(Exception):
+    """A stretch may hold far more words than are kept, so its text must be read as a long one."""
 
 
 def splitter(split: Split, text: str) -> list[str]:
@@ -38,6 +45,7 @@ class Featuriser:
         self._ids.update({mask: self.unknown for mask in MASKS if mask not in self._ids})
         self._parts = {word: index for word, index in self._ids.items() if len(word) >= SHORTEST_STEM}
         self._parts.update({word[2:]: index for word, index in self._ids.items() if word.startswith(PART)})
+        self._longest_stretch = 2048 + 32 * max_words
         self._stretches = Memo(self._pack_stretch)
 
     def word_ids(self, word: str) -> list[int]:
@@ -60,10 +68,14 @@ class Featuriser:
 
     def pack(self, texts: Iterable[str]) -> list[bytes]:
         lookup, limit, join = self._stretches.__getitem__, self.max_words * _ID_BYTES, b"".join
-        return [
-            join(map(lookup, text.split()))[:limit] if len(text) <= 2 * limit else self._pack_long(text)
-            for text in texts
-        ]
+        rows = []
+        for text in texts:
+            try:
+                short = len(text) <= 2 * limit
+                rows.append(join(map(lookup, text.split()))[:limit] if short else self._pack_long(text))
+            except _LongStretch:
+                rows.append(self._pack_long(text))
+        return rows
 
     def ids(self, text: str) -> list[int]:
         return array("i", self.pack([text])[0]).tolist()
@@ -72,16 +84,39 @@ class Featuriser:
         plain = self.split == "words" and stretch.isascii() and stretch.isalnum()
         if plain and (known := self._ids.get(stretch.lower())):  # a shortcut for most stretches
             return known.to_bytes(_ID_BYTES, sys.byteorder)
-        ids = array("i")
-        for word in [stretch] if self.split == "spaces" else find_words(fold(stretch)):
-            ids.extend(self.word_ids(word))
+        if self.split == "spaces":
+            return array("i", self.word_ids(stretch)).tobytes()
+        if len(stretch) > max(self.max_words, Memo.LONGEST):
+            raise _LongStretch
+        if len(folded := fold(stretch)) > len(stretch) + _MOST_GROWTH:
+            raise _LongStretch
+        ids, whole = array("i"), self._ids
+        for word in find_words(folded):
+            if word in whole:
+                ids.append(whole[word])
+            else:
+                ids.extend(self.word_ids(word))
         return ids.tobytes()
 
     def _pack_long(self, text: str) -> bytes:
-        """Look up no more words than are kept."""
-        words = text.split(None, self.max_words) if self.split == "spaces" else scan_words(fold(text))
-        ids = chain.from_iterable(map(self.word_ids, words))
-        return array("i", islice(ids, self.max_words)).tobytes()
+        """Fold and look up little more than is kept. Text that makes few words is read up to a limit."""
+        if self.split == "spaces":
+            return self._pack_words(text.split(None, self.max_words), self.max_words)
+        row, limit, left = bytearray(), self.max_words * _ID_BYTES, 4 * self._longest_stretch
+        for match in _STRETCH.finditer(text):
+            stretch = match[0][: self._longest_stretch]
+            try:
+                row += self._stretches[stretch]
+            except _LongStretch:
+                wanted = self.max_words - len(row) // _ID_BYTES
+                row += self._pack_words(scan_words(stretch, wanted + 8), wanted)
+            left -= len(stretch)
+            if len(row) >= limit or left <= 0:
+                break
+        return bytes(row[:limit])
+
+    def _pack_words(self, words: Iterable[str], wanted: int) -> bytes:
+        return array("i", islice(chain.from_iterable(map(self.word_ids, words)), wanted)).tobytes()
 
 
 def pad(rows: Sequence[bytes]) -> Ids:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import blake2b
 from itertools import chain
 from typing import Generic, TypeVar
@@ -33,6 +33,13 @@ _WRITTEN_WORD = regex.compile(_WORD.pattern, regex.VERSION1 | regex.IGNORECASE)
 _NO_SPACE = re.compile(rf" (?=[-.,!?;:)](?: |$)|{_ENDING}(?: |$))|(?<=[-(]) ", re.IGNORECASE)
 _UNSPACED_SPACE = regex.compile(rf" (?:(?={_UNSPACED})|(?<={_UNSPACED}\p{{M}}* ))(?!\p{{M}})")
 
+# Normalising a run of combining marks takes quadratic time, and no script needs more than this many
+# (Unicode's "stream-safe" limit). The two halfwidth letters become marks when they are normalised.
+_MOST_MARKS = 30
+_MARK = regex.compile(r"[\p{M}\uff9e\uff9f]")
+_SURPLUS_MARKS = regex.compile(rf"{_MARK.pattern}{{{_MOST_MARKS + 1},}}")
+_UNSETTLED_WORDS = 3  # a cut can change this many of the words before it, as when it falls inside "[unk]"
+
 
 class Memo(dict[str, Value], Generic[Value]):
     """Remembers a function of the stretches between spaces, which repeat far more than texts do.
@@ -59,7 +66,9 @@ def fold(text: str) -> str:
     """One spelling for all letter cases, widths and compositions of a text."""
     if text.isascii():
         return text.lower()
-    return unicodedata.normalize("NFKC", _plain(text).casefold())
+    plain = _plain(text)
+    folded = plain.casefold()
+    return plain if folded == plain else unicodedata.normalize("NFKC", folded)
 
 
 def find_words(folded: str) -> list[str]:
@@ -68,9 +77,14 @@ def find_words(folded: str) -> list[str]:
     return list(_WORD.findall(folded, concurrent=False))
 
 
-def scan_words(folded: str) -> Iterable[str]:
-    """`find_words`, lazily."""
-    return (match[0] for match in _WORD.finditer(folded))
+def scan_words(text: str, first_read: int) -> Iterator[str]:
+    """`find_words(fold(text))`, folding only as far into the text as words are taken from it."""
+    reach, given = first_read, 0
+    while reach < len(text):
+        words = find_words(fold(text[:reach]))[given:-_UNSETTLED_WORDS]
+        yield from words
+        reach, given = 4 * reach, given + len(words)
+    yield from find_words(fold(text))[given:]
 
 
 _WORDS = Memo(lambda stretch: find_words(fold(stretch)))
@@ -103,4 +117,7 @@ def join_words(words: Iterable[str]) -> str:
 
 
 def _plain(text: str) -> str:
+    # A run that is too long covers one of the characters sampled here.
+    if len(text) > _MOST_MARKS and _MARK.search(text[::_MOST_MARKS], concurrent=False):
+        text = _SURPLUS_MARKS.sub(lambda run: run[0][:_MOST_MARKS], text, concurrent=False)
     return unicodedata.normalize("NFKC", text).replace("’", "'")

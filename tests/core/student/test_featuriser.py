@@ -83,3 +83,40 @@ def test_the_memo_is_bounded(monkeypatch):
 
 def test_empty_rows_are_padded_to_one_column():
     assert pad([b"", b""]).tolist() == [[0], [0]]
+
+
+SWELLING = st.lists(
+    st.sampled_from([*"a好ß\u0301\ufdfa㌖ｶﾞ\u200c ", "[unk]", "n't", "'ll", "fine"]), max_size=150
+)
+SMALL = ["[pad]", "[unk]", "a", "好", "n't", "'ll", "'", "[", "fine", "صلى", "キ", "ガ", "##ss"]
+
+
+@given(SWELLING.map("".join), st.integers(1, 60))
+def test_reading_the_start_of_a_text_gives_the_ids_that_all_of_it_would(text, max_words):
+    featuriser = Featuriser(SMALL, max_words)
+    whole = [each for word in words.find_words(fold(text)) for each in featuriser.word_ids(word)]
+    assert featuriser.ids(text) == whole[:max_words]
+
+
+@pytest.mark.parametrize("gap", [" " * 100_000, "\u200c\u00a0" * 1000], ids=["spaces", "joiners"])
+def test_words_after_padding_or_one_endless_word_are_still_read(gap):
+    assert Featuriser(SMALL, 8).ids(f"{gap} {'x' * 100_000} fine") == [1, 8]
+
+
+@pytest.mark.parametrize("marks", ["\u0301\u0316", "\u0f73", "\uff9e\u0301", "\u0344\u0323"], ids=ascii)
+def test_a_run_of_marks_is_cut_before_it_is_normalised(marks):
+    assert fold(f"a{marks * 5000}b") == fold(f"a{(marks * 30)[:30]}b")
+
+
+@pytest.mark.parametrize(
+    "unit", ["\u0301\u0316", "\ufdfa", "㌖", "ﬃ", "\0", "\ufdfa" * 20 + "{} "], ids=ascii
+)
+@pytest.mark.parametrize("length", [500, 500_000])
+def test_the_text_that_is_folded_follows_the_words_that_are_kept(unit, length, monkeypatch):
+    folded = []
+    monkeypatch.setattr(
+        words, "_plain", lambda text, plain=words._plain: folded.append(plain(text)) or folded[-1]
+    )
+    text = "".join(map(unit.format, range(length // len(unit))))
+    Featuriser(SMALL, 64).pack([text])
+    assert sum(map(len, folded)) < (2000 if "\ufdfa" in unit else 20_000)
