@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -36,9 +37,13 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        mode = _new_file_mode(scratch)
         yield scratch
         for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
             if file.is_file():
+                # Some libraries write a private file whatever the umask. Some disks have no modes.
+                with suppress(OSError):
+                    file.chmod(mode)
                 with file.open("r+b") as handle:
                     os.fsync(handle.fileno())
         if scratch.is_dir() and path.is_dir():
@@ -64,6 +69,14 @@ def sweep(folder: Path) -> None:
     """Remove what killed writers left in a folder that the caller has locked."""
     for scratch in folder.glob(".*.partial"):
         _remove(scratch)
+
+
+def _new_file_mode(unused: Path) -> int:
+    """What the umask gives. Asking for the umask itself would change it under other threads."""
+    unused.touch()
+    mode = stat.S_IMODE(unused.stat().st_mode)
+    unused.unlink()
+    return mode
 
 
 def _remove(path: Path) -> None:

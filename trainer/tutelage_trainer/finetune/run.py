@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -133,6 +132,5 @@ def _save(classifier: TunedModel, train: Gold, max_tokens: int, out: Path) -> No
         (staging / "seen_rows.bin").write_bytes(b"".join(sorted(set(train.digests()))))
         (staging / "config.json").replace(config)
         for file in list(staging.iterdir()):
-            shutil.copymode(config, file)  # safetensors leaves its files readable by their owner alone
             with atomic(out / file.name) as scratch:
                 file.replace(scratch)
