@@ -1,7 +1,7 @@
 """The process behind `--teacher MODEL`.
 
 It reads one line of settings from stdin, and answers on stdout with one line: its URL once it is ready,
-or the error. It exits when stdin closes, which the system sees to however the parent ends.
+or the error. It exits when that pipe closes, which the system sees to however the parent ends.
 """
 
 import json
@@ -20,7 +20,7 @@ from tutelage_core.errors import TutelageError
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal's Ctrl-C is the parent's to handle
     settings = json.loads(sys.stdin.readline())
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[_take_stdin()], daemon=True).start()
     # Libraries may print; only our line must reach the parent.
     parent = os.dup(1)
     os.dup2(2, 1)
@@ -55,8 +55,16 @@ def _tell(parent: int, **message: object) -> None:
     os.write(parent, json.dumps(message).encode() + b"\n")
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)
+def _take_stdin() -> int:
+    """On Windows, loading numpy or scipy inspects stdin, and hangs while another thread waits on it."""
+    pipe = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return pipe
+
+
+def _exit_with_parent(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(0)
 
 
