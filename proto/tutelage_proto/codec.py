@@ -17,7 +17,6 @@ MSGPACK = "application/msgpack"
 
 _DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("float32", "int32", "int64")}
 _MAX_FIELDS = 32
-_MAX_LIST = 2**15
 
 Message = TypeVar("Message", bound=BaseModel)
 
@@ -28,11 +27,14 @@ def encode(message: object, media_type: str) -> bytes:
     return to_json(message, fallback=np.ndarray.tolist)
 
 
-def decode(body: bytes, media_type: str, max_items: int | None = None) -> Any:
-    """`max_items` bounds lists, maps and strings, which cost far more memory than their few bytes."""
+def decode(body: bytes, media_type: str, max_items: int | None = None, max_list: int = 2**15) -> Any:
+    """`max_items` bounds lists, maps and strings, which cost far more memory than their few bytes.
+
+    A msgpack list may then be as long as that or as `max_list`.
+    """
     try:
         if media_type == MSGPACK:
-            return _from_msgpack(body, max_items)
+            return _from_msgpack(body, max_items, max_list)
         if max_items is not None and _crowded(body, max_items):
             raise _too_many(max_items)
         return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False, cache_strings=False)
@@ -75,7 +77,7 @@ def _pack_tensor(array: NDArray[Any]) -> dict[str, object]:
     return {"dtype": name, "shape": array.shape, "data": array.astype(_DTYPES[name], copy=False).tobytes()}
 
 
-def _from_msgpack(body: bytes, max_items: int | None) -> Any:
+def _from_msgpack(body: bytes, max_items: int | None, max_list: int) -> Any:
     if max_items is None:
         return msgpack.unpackb(body)
     seen = 0
@@ -91,7 +93,7 @@ def _from_msgpack(body: bytes, max_items: int | None) -> Any:
         raise ValueError("extension types are not used")
 
     # msgpack allocates a list at its declared length, before reading any of it.
-    longest = max(max_items, _MAX_LIST)
+    longest = max(max_items, max_list)
     try:
         return msgpack.unpackb(
             body, list_hook=count, object_hook=count, ext_hook=refuse, max_array_len=longest, max_map_len=1024

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -17,6 +18,7 @@ import uvicorn
 from tutelage_core.errors import UsageError
 from tutelage_proto.replica import is_loopback
 from tutelage_services.http.app import create_app
+from tutelage_services.http.connections import Acceptor, Connection
 from tutelage_services.http.keys import Keys
 from tutelage_services.listener import url_of
 from tutelage_services.service import Service
@@ -38,6 +40,7 @@ class Server(uvicorn.Server):
         self.service = Service(options.capacity)
         self.ready = threading.Event()
         self._starting: asyncio.Task[None] | None = None
+        self._accepting: asyncio.Task[None] | None = None
         keys = Keys(options.api_key, options.keys_file)
         if not keys and not is_loopback(listener.getsockname()[0]):
             log.warning(
@@ -81,7 +84,9 @@ class Server(uvicorn.Server):
             self._starting.result()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        await super().startup([])  # uvicorn itself listens on nothing
+        connect = partial(Connection, config=self.config, server_state=self.server_state, app_state={})
+        self._accepting = asyncio.create_task(Acceptor(self._listener, connect, self.config.ssl).run())
         self._starting = asyncio.create_task(self._start())
 
     async def _start(self) -> None:
@@ -120,4 +125,7 @@ class Server(uvicorn.Server):
         while self.service.active and not self.force_exit and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
         await self.service.close()
+        if self._accepting:
+            self._accepting.cancel()
+            await asyncio.wait([self._accepting])
         await super().shutdown(sockets)

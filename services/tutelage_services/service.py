@@ -1,7 +1,11 @@
 """A served model through its life: loading, ready, draining. Both protocols call this."""
 
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 from tutelage_core.errors import TooLargeError, UnavailableError, UsageError
 from tutelage_proto.messages import Info, Labeled, Limits, check_labels
@@ -13,6 +17,10 @@ from tutelage_services.metrics import Metrics
 from tutelage_services.settings import Capacity, FallbackOptions
 from tutelage_services.teachers.base import Teacher
 
+T = TypeVar("T")
+
+_FEW_VALUES = 50_000
+
 
 class Service:
     def __init__(self, capacity: Capacity) -> None:
@@ -20,6 +28,7 @@ class Service:
         self.metrics = Metrics()
         self.draining = False
         self.active = 0  # accepted requests that still need their reply
+        self._bulk = ThreadPoolExecutor(1, "tutelage-bulk")
         self._batcher: Batcher | None = None
         self._fallback: Fallback | None = None
 
@@ -68,8 +77,39 @@ class Service:
                 f"The request has {rows:,} rows; the limit is {self.capacity.max_rows:,}. Send it in parts."
             )
 
+    def check_ids(self, ids_a_row: int) -> None:
+        if ids_a_row > self.capacity.max_row_ids:
+            raise TooLargeError(
+                f"A row has {ids_a_row:,} ids; the limit is {self.capacity.max_row_ids:,}. "
+                "Cut it, or raise the server's --max-row-ids."
+            )
+
+    async def convert(self, values: int, work: Callable[[], T]) -> T:
+        """Many values are parsed or written out in a thread, so that the health routes keep answering."""
+        if values <= _FEW_VALUES:
+            return work()
+        return await asyncio.get_running_loop().run_in_executor(self._bulk, work)
+
+    @cached_property
+    def _limits(self) -> Limits:
+        return Limits(
+            max_length=self.description.max_tokens,
+            max_rows=self.capacity.max_rows,
+            max_body_bytes=self.capacity.max_body_bytes,
+            max_reply_values=self.capacity.max_reply_values,
+        )
+
+    def _check_reply(self, query: Query) -> None:
+        width = len(self.description.task.labels) + query.features * (self.description.feature_width or 0)
+        rows = len(query.texts if isinstance(query, TextQuery) else query.ids)
+        if rows > (most := self._limits.rows_a_reply(width)):
+            raise TooLargeError(
+                f"The reply would hold {rows:,} rows of {width:,} values; the limit is "
+                f"{self.capacity.max_reply_values:,} values. Send at most {most:,} rows a request."
+            )
+
     def info(self) -> Info:
-        model, capacity = self.description, self.capacity
+        model = self.description
         return Info(
             kind=self.batcher.teacher.kind,
             labels=list(model.task.labels),
@@ -85,14 +125,11 @@ class Service:
             unk_token=model.unk_token,
             feature_width=model.feature_width,
             size_bytes=model.size_bytes,
-            limits=Limits(
-                max_length=model.max_tokens,
-                max_rows=capacity.max_rows,
-                max_body_bytes=capacity.max_body_bytes,
-            ),
+            limits=self._limits,
         )
 
     async def label(self, caller: str, query: Query) -> Labeled:
+        self._check_reply(query)
         if isinstance(query, TextQuery):
             if self.description.task.pairs and query.pairs is None and query.texts:
                 raise UsageError("This model compares two texts. Send text_pairs beside texts.")
@@ -105,4 +142,4 @@ class Service:
         logits = (await self.label(caller, query)).logits
         if self._fallback:
             return await self._fallback.predictions(query, logits, top_k)
-        return self.description.task.predictions(logits, top_k)
+        return await self.convert(logits.size, lambda: self.description.task.predictions(logits, top_k))

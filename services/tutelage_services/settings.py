@@ -28,6 +28,8 @@ class Capacity:
     queue_rows: int = option(8192, "Rows accepted before 429.", ge=1)
     cache_rows: int = option(200_000, "Answers to remember. 0 also computes equal rows apart.", ge=0)
     hung_seconds: float = option(120, "Liveness fails while one batch has taken longer than this.", ge=0)
+    max_row_ids: int = option(32_768, "Token ids in one row of a request.", ge=1)
+    max_reply_values: int = option(2**20, "Rows times a row's logits and features, in one reply.", ge=1)
 
 
 @dataclass(frozen=True, kw_only=True)

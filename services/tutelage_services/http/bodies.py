@@ -1,6 +1,7 @@
 """Request and reply bodies: limits, media types, and noticing that a caller has hung up."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -17,6 +18,25 @@ T = TypeVar("T")
 _MSGPACK_NAMES = (codec.MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
 _SMALL_BODY = 64 * 1024
 _FULL_BODIES = 8
+_STALLED_SECONDS = 1.0
+
+
+class _Upload:
+    """A body on its way in. It has stalled if the last `_SMALL_BODY` bytes are long in coming."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.timeout = asyncio.timeout(None)
+        self._moved_at = time.monotonic()
+
+    def grow(self, size: int) -> None:
+        if (self.size + size) // _SMALL_BODY > self.size // _SMALL_BODY:
+            self._moved_at = time.monotonic()
+        self.size += size
+
+    @property
+    def stalled(self) -> bool:
+        return time.monotonic() - self._moved_at > _STALLED_SECONDS
 
 
 class Intake:
@@ -26,6 +46,7 @@ class Intake:
         self._service = service
         self._limit = service.capacity.max_body_bytes
         self._held = 0
+        self._uploads: set[_Upload] = set()
 
     @asynccontextmanager
     async def accept(self, request: Request) -> AsyncIterator[bytes]:
@@ -35,29 +56,51 @@ class Intake:
             raise self.too_large()
         self._service.check_room(request.state.caller, large=declared > _SMALL_BODY)
         self._service.active += 1
-        parts, size = [], 0
+        upload = _Upload()
         try:
-            async for part in request.stream():
-                parts.append(part)
-                size += len(part)
-                self._held += len(part)
-                if size > self._limit:
-                    raise self.too_large()
-                if size > _SMALL_BODY and self._held > _FULL_BODIES * self._limit:
-                    raise OverloadedError("Too many large requests. Try again after the time in Retry-After.")
-            parts = [b"".join(parts)]
-            yield parts[0]
+            yield await self._read(request, upload)
         finally:
-            self._held -= size
+            self._held -= upload.size
             self._service.active -= 1
 
+    async def _read(self, request: Request, upload: _Upload) -> bytes:
+        parts = []
+        self._uploads.add(upload)
+        try:
+            async with upload.timeout:
+                async for part in request.stream():
+                    parts.append(part)
+                    upload.grow(len(part))
+                    self._held += len(part)
+                    if upload.size > self._limit:
+                        raise self.too_large()
+                    if upload.size > _SMALL_BODY and not self._make_room():
+                        raise _crowded()
+        except TimeoutError:
+            raise _crowded() from None
+        finally:
+            self._uploads.discard(upload)
+        return b"".join(parts)
+
+    def _make_room(self) -> bool:
+        """Uploads that have stalled give way to one that is moving."""
+        excess = self._held - _FULL_BODIES * self._limit
+        for upload in self._uploads if excess > 0 else ():
+            if upload.stalled:
+                excess -= upload.size
+                if not upload.timeout.expired():
+                    upload.timeout.reschedule(0)
+        return excess <= 0
+
     def decode(self, body: bytes, media_type: str) -> Any:
-        rows = self._service.capacity.max_rows
+        rows, ids = self._service.capacity.max_rows, self._service.capacity.max_row_ids
         try:
             # Token ids, their types and their mask have a list each for every row.
-            return codec.decode(body, media_type, max_items=3 * rows + 128)
+            return codec.decode(body, media_type, max_items=3 * rows + 128, max_list=ids)
         except TooLargeError as error:
-            raise TooLargeError(f"{error} The limit is {rows:,} rows a request. Send it in parts.") from None
+            raise TooLargeError(
+                f"{error} The limit is {rows:,} rows a request and {ids:,} ids a row. Send it in parts."
+            ) from None
 
     def too_large(self) -> TooLargeError:
         return TooLargeError(f"The body is larger than the limit of {self._limit:,} bytes. Send it in parts.")
@@ -117,6 +160,10 @@ async def unless_hung_up(request: Request, work: Coroutine[Any, Any, T]) -> T:
         raise
     finally:
         watcher.cancel()
+
+
+def _crowded() -> OverloadedError:
+    return OverloadedError("Too many large requests. Try again after the time in Retry-After.")
 
 
 def _bare(media_type: str) -> str:

@@ -23,6 +23,7 @@ HEALTH_ROUTES = frozenset({"/health/live", "/health/ready", "/v2/health/live", "
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9._:-]{1,64}")
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+_PIECE_BYTES = 64 * 1024
 _HUNG_UP = 499  # never sent; nginx's number for it, in metrics and the log
 
 
@@ -49,7 +50,7 @@ class Gate:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (REQUEST_HEADER.encode(), request_id.encode())]
-            await send(message)
+            await _send_in_pieces(send, message)
 
         try:
             if scope["path"] not in HEALTH_ROUTES:
@@ -83,13 +84,23 @@ class Gate:
     def _refusal(self, request: Request, error: TutelageError) -> Response:
         self._metrics.errors.labels(error.code).inc()
         if request.scope["path"].startswith("/v2"):
-            response: Response = JSONResponse({"error": str(error)}, error.status)
+            verdict = getattr(request.state, "failed_probe", {})
+            response: Response = JSONResponse(verdict | {"error": str(error)}, error.status)
         else:
             response = reply(request, {"error": {"code": error.code, "message": str(error)}}, error.status)
         response.headers.update(
             error.headers if isinstance(error, RouteError) else _HEADERS.get(error.status, {})
         )
         return response
+
+
+async def _send_in_pieces(send: Send, message: Message) -> None:
+    """Each piece waits for the caller to read, which is how a slow reader is told from a stalled one."""
+    body = message.get("body", b"")
+    last = max(len(body) - 1, 0) // _PIECE_BYTES * _PIECE_BYTES
+    for start in range(0, last, _PIECE_BYTES):
+        await send({**message, "body": body[start : start + _PIECE_BYTES], "more_body": True})
+    await send({**message, "body": body[last:]} if last else message)
 
 
 def _plain(value: str) -> str | None:

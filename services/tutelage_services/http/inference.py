@@ -25,14 +25,17 @@ from tutelage_services.http.inference_messages import (
     InferReply,
     InferRequest,
     ModelMetadata,
+    ModelReady,
     Parameters,
+    ServerLive,
     ServerMetadata,
+    ServerReady,
     TensorMetadata,
     read_integers,
     read_texts,
     write,
 )
-from tutelage_services.http.routes import to_query
+from tutelage_services.http.routes import count_values, to_query
 from tutelage_services.service import Service
 
 _HEADER_LENGTH = "inference-header-content-length"
@@ -48,23 +51,29 @@ def inference_routes(service: Service, intake: Intake) -> APIRouter:
         version = installed_version("tutelage")
         return ServerMetadata(name="tutelage", version=version, extensions=["binary_tensor_data"])
 
-    @router.get("/v2/health/live", response_class=Response)
-    async def server_live() -> Response:
+    @router.get("/v2/health/live")
+    async def server_live(request: Request) -> ServerLive:
+        request.state.failed_probe = {"live": False}
         service.check_live()
-        return Response()
+        return ServerLive(live=True)
 
-    @router.get("/v2/health/ready", response_class=Response)
-    async def server_ready() -> Response:
+    @router.get("/v2/health/ready")
+    async def server_ready(request: Request) -> ServerReady:
+        request.state.failed_probe = {"live": False, "ready": False}
+        service.check_live()
+        request.state.failed_probe["live"] = True
         service.check_ready()
-        return Response()
+        return ServerReady(live=True, ready=True)
 
-    @router.get("/v2/models/{name}/ready", response_class=Response)
-    async def model_ready(name: str) -> Response:
-        return await server_ready()
+    @router.get("/v2/models/{name}/ready")
+    async def model_ready(request: Request, name: str) -> ModelReady:
+        request.state.failed_probe = {"name": name, "ready": False}
+        service.check_ready()
+        return ModelReady(name=name, ready=True)
 
-    @router.get("/v2/models/{name}/versions/{version}/ready", response_class=Response)
-    async def version_ready(name: str, version: str) -> Response:
-        return await server_ready()
+    @router.get("/v2/models/{name}/versions/{version}/ready")
+    async def version_ready(request: Request, name: str, version: str) -> ModelReady:
+        return await model_ready(request, name)
 
     @router.get("/v2/models/{name}")
     async def model_metadata(name: str) -> ModelMetadata:
@@ -86,26 +95,37 @@ def inference_routes(service: Service, intake: Intake) -> APIRouter:
     @router.post("/v2/models/{name}/versions/{version}/infer", response_model=InferReply)
     async def version_infer(request: Request, name: str, version: str) -> Response:
         async with intake.accept(request) as body:
-            header, binary = _split(request, _inflate(request, body, service, intake))
-            asked = codec.validate(InferRequest, intake.decode(header, codec.JSON))
-            model = service.description
-            wanted = _wanted(asked, model)
-            query = replace(_query(asked, binary, service), features="features" in wanted)
+            # A compressed body may be large however small it looks.
+            size = service.capacity.max_body_bytes if "content-encoding" in request.headers else len(body)
+            asked, query = await service.convert(size // 2, lambda: parse(request, body))
             labeled = await unless_hung_up(request, service.label(request.state.caller, query))
-        outputs = [write(output, _value(output, labeled, model.task), raw) for output, raw in wanted.items()]
-        message = {
-            "model_name": name,
-            "model_version": version,
-            "parameters": {"fingerprint": model.fingerprint},
-            "outputs": [entry for entry, _ in outputs],
-        }
-        header = codec.encode(message | ({} if asked.id is None else {"id": asked.id}), codec.JSON)
-        if not any(wanted.values()):
-            return Response(header, media_type=codec.JSON)
-        content = b"".join([header, *(data for _, data in outputs)])
-        return Response(content, 200, {_HEADER_LENGTH: str(len(header))}, "application/octet-stream")
+        return await service.convert(
+            count_values(labeled), lambda: _reply(name, version, asked, labeled, service.description)
+        )
+
+    def parse(request: Request, body: bytes) -> tuple[InferRequest, Query]:
+        header, binary = _split(request, _inflate(request, body, service, intake))
+        asked = codec.validate(InferRequest, intake.decode(header, codec.JSON))
+        features = "features" in _wanted(asked, service.description)
+        return asked, replace(_query(asked, binary, service), features=features)
 
     return router
+
+
+def _reply(name: str, version: str, asked: InferRequest, labeled: Labeled, model: Description) -> Response:
+    wanted = _wanted(asked, model)
+    outputs = [write(output, _value(output, labeled, model.task), raw) for output, raw in wanted.items()]
+    message = {
+        "model_name": name,
+        "model_version": version,
+        "parameters": {"fingerprint": model.fingerprint},
+        "outputs": [entry for entry, _ in outputs],
+    }
+    header = codec.encode(message | ({} if asked.id is None else {"id": asked.id}), codec.JSON)
+    if not any(wanted.values()):
+        return Response(header, media_type=codec.JSON)
+    content = b"".join([header, *(data for _, data in outputs)])
+    return Response(content, 200, {_HEADER_LENGTH: str(len(header))}, "application/octet-stream")
 
 
 def _inflate(request: Request, body: bytes, service: Service, intake: Intake) -> bytes:
@@ -138,6 +158,8 @@ def _query(asked: InferRequest, binary: memoryview, service: Service) -> Query:
         if field in fields or tensor.name not in (*_TEXT_INPUTS, *_ID_INPUTS):
             raise UsageError(f"The inputs are {', '.join([*_TEXT_INPUTS, *_ID_INPUTS])}, each at most once.")
         service.check_rows(tensor.shape[0])
+        if tensor.name in _ID_INPUTS:
+            service.check_ids(tensor.shape[-1])
         size = (tensor.parameters or Parameters()).binary_data_size
         data = None
         if size is not None:

@@ -88,6 +88,22 @@ class ServerMetadata(BaseModel):
     extensions: list[str]
 
 
+class ServerLive(BaseModel):
+    live: bool
+
+
+class ServerReady(BaseModel):
+    """The protocol's REST text names the field `live`, and its gRPC messages name it `ready`."""
+
+    live: bool
+    ready: bool
+
+
+class ModelReady(BaseModel):
+    name: str
+    ready: bool
+
+
 class InferenceError(BaseModel):
     error: str
 

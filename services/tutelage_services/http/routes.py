@@ -13,6 +13,7 @@ from tutelage_proto.messages import (
     ClassifyRequest,
     Health,
     Info,
+    Labeled,
     LogitsReply,
     LogitsRequest,
     SeenRows,
@@ -31,6 +32,10 @@ def to_query(asked: LogitsRequest) -> Query:
     return TextQuery(asked.texts or [], asked.text_pairs, asked.max_length, asked.features)
 
 
+def count_values(labeled: Labeled) -> int:
+    return labeled.logits.size + (0 if labeled.features is None else labeled.features.size)
+
+
 def model_routes(service: Service, intake: Intake) -> APIRouter:
     router = APIRouter(tags=["Model"])
 
@@ -40,11 +45,14 @@ def model_routes(service: Service, intake: Intake) -> APIRouter:
             value = fields.get(name)
             if isinstance(value, list):
                 service.check_rows(len(value))
+                if name.endswith("_ids"):
+                    service.check_ids(max((len(row) for row in value if isinstance(row, list)), default=0))
             elif isinstance(value, dict) and name.endswith("_ids") and media_type == codec.MSGPACK:
                 ids = codec.tensor(value)
                 if ids.ndim != 2:
                     raise UsageError(f"{name} must have the shape [rows, tokens].")
                 service.check_rows(len(ids))
+                service.check_ids(ids.shape[1])
                 fields[name] = ids.tolist()
         return codec.validate(kind, fields)
 
@@ -53,7 +61,9 @@ def model_routes(service: Service, intake: Intake) -> APIRouter:
         """Raw logits for texts or token ids, and on request the pooled hidden vectors."""
         media_type = request_type(request)
         async with intake.accept(request) as body:
-            query = to_query(parse(LogitsRequest, body, media_type))
+            query = to_query(
+                await service.convert(len(body) // 2, lambda: parse(LogitsRequest, body, media_type))
+            )
             labeled = await unless_hung_up(request, service.label(request.state.caller, query))
         message = {
             "logits": labeled.logits,
@@ -62,18 +72,22 @@ def model_routes(service: Service, intake: Intake) -> APIRouter:
             "token_counts": labeled.token_counts.tolist(),
             "truncated": labeled.truncated.tolist(),
         }
-        return reply(request, message | {"features": labeled.features} if query.features else message)
+        if query.features:
+            message["features"] = labeled.features
+        return await service.convert(count_values(labeled), lambda: reply(request, message))
 
     @router.post("/v1/classify", response_model=ClassifyReply)
     async def classify(request: Request) -> Response:
         """One prediction a row, in the form of the model's task."""
         media_type = request_type(request)
         async with intake.accept(request) as body:
-            asked = parse(ClassifyRequest, body, media_type)
+            asked = await service.convert(len(body) // 2, lambda: parse(ClassifyRequest, body, media_type))
             work = service.classify(
                 request.state.caller, TextQuery(asked.texts, asked.text_pairs), asked.top_k
             )
-            return reply(request, {"predictions": await unless_hung_up(request, work)})
+            message = {"predictions": await unless_hung_up(request, work)}
+            values = len(asked.texts) * len(service.description.task.labels)
+            return await service.convert(values, lambda: reply(request, message))
 
     @router.get("/v1/info", response_model=Info)
     async def info(request: Request) -> Response:
