@@ -119,3 +119,13 @@ def test_a_gpu_gives_the_logits_of_the_cpu(teacher_dir, variant):
         rows = on_cpu.encode([text for text, _ in reviews(count, seed)])
         tolerance = {"fp32": 1e-3, "fp16": 0.03, "bf16": 0.2}[variant.precision]
         np.testing.assert_allclose(on_gpu.run(rows).logits, on_cpu.run(rows).logits, atol=tolerance)
+
+
+@pytest.mark.parametrize("backend", ["torch", "onnx"])
+def test_a_gpu_gives_the_sentence_vectors_of_the_cpu(encoder_dir, backend):
+    if problem := cuda_problem(backend):
+        pytest.skip(problem)
+    on_gpu = load_teacher(str(encoder_dir), EngineOptions(device="cuda", backend=backend)).engine
+    on_cpu = load_teacher(str(encoder_dir), EngineOptions(device="cpu", precision="fp32")).engine
+    rows = on_cpu.encode([text for text, _ in reviews(300, 0)])
+    np.testing.assert_allclose(on_gpu.run(rows, True).features, on_cpu.run(rows, True).features, atol=0.01)
