@@ -72,6 +72,15 @@ def test_the_folder_is_a_plain_parquet_data_set(url, corpus, out):
     assert (fresh_rows, labeled.rows, labeled.pieces, labeled.tokens) == (100, 100, 7, 95 * 3 + 37)
 
 
+def test_a_damaged_part_alone_is_labelled_again(url, corpus, out):
+    run(url, corpus, out)
+    sound, damaged = contents(out), bytearray(part_path(out, 2).read_bytes())
+    damaged[100] ^= 1
+    part_path(out, 2).write_bytes(damaged)
+    assert run(url, corpus, out).fresh_rows == 16
+    assert contents(out) == sound
+
+
 def test_a_killed_job_resumes_with_no_row_lost_or_doubled(corpus, out):
     class Stalling(FakeEngine):
         def encode(self, texts, pairs=None, max_length=None):

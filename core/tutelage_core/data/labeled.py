@@ -2,12 +2,13 @@
 
 Part N holds input rows `N * part_rows` onwards, and appears whole or not at all. So the parts that
 exist are all the state that a resumed job needs. Our other files start with `_` or `.`, which
-Parquet readers skip.
+Parquet readers skip. A part's footer holds a checksum of the whole file.
 """
 
 import hashlib
 import json
 import os
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,10 @@ from tutelage_core.tasks import Floats, Task
 FORMAT_VERSION = 1
 MANIFEST = "_labeled.json"
 PIECE_ROWS = 4096  # of a row group, which is what a reader holds in memory
+
+# The version of the checksum is in its name. It is taken with zeros in its own place.
+_CHECKSUM_KEY = "tutelage.checksum-v1"
+_NO_CHECKSUM = b"crc32:00000000"
 
 _ANSWERS = {
     "single_label": ("label", pa.string()),
@@ -108,13 +113,28 @@ class Part(NamedTuple):
         facts = {
             "fingerprint": teacher.fingerprint,
             "labels": task.labels,
+            "teacher": _identity_checksum(teacher),
             "first_row": self.first_row,
             "tokens": int(columns["token_count"].sum()),
         }
         sink = pa.BufferOutputStream()
         table = pa.table(columns, metadata={"tutelage": json.dumps(facts)})
-        pq.write_table(table, sink, row_group_size=PIECE_ROWS, compression="zstd", write_page_checksum=True)
-        return bytes(sink.getvalue())
+        with pq.ParquetWriter(sink, table.schema, compression="zstd", write_page_checksum=True) as writer:
+            writer.write_table(table, row_group_size=PIECE_ROWS)
+            writer.add_key_value_metadata({_CHECKSUM_KEY: _NO_CHECKSUM})
+        before, _, after = bytes(sink.getvalue()).rpartition(_NO_CHECKSUM)
+        return before + _checksum(before, after) + after
+
+
+def _checksum(before: bytes, after: bytes) -> bytes:
+    return b"crc32:%08x" % zlib.crc32(_NO_CHECKSUM + after, zlib.crc32(before))
+
+
+def _identity_checksum(teacher: Identity) -> int:
+    """By this a part vouches for the manifest's account of the teacher."""
+    task = teacher.task
+    numbers = [float(number) for number in (teacher.max_length, task.temperature, *(task.thresholds or ()))]
+    return zlib.crc32(json.dumps([task.kind, task.pairs, numbers]).encode())
 
 
 def part_path(folder: Path, number: int) -> Path:
@@ -132,22 +152,59 @@ def read_footer(folder: Path, number: int, manifest: LabeledManifest) -> Footer 
     try:
         footer = pq.read_metadata(part_path(folder, number))
         facts = json.loads(footer.metadata[b"tutelage"])
-        found = (facts["fingerprint"], facts["first_row"], footer.num_rows)
+        found = (facts["fingerprint"], tuple(facts["labels"]), facts["first_row"], footer.num_rows)
+        vouched, tokens = facts.get("teacher"), int(facts["tokens"])
     except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
         return None
-    expected = (manifest.teacher.fingerprint, rows.start, len(rows))
-    return Footer(facts["tokens"], footer.num_row_groups) if found == expected else None
+    teacher = manifest.teacher
+    expected = (teacher.fingerprint, teacher.task.labels, rows.start, len(rows))
+    fits = found == expected and vouched in (None, _identity_checksum(teacher))
+    return Footer(tokens, footer.num_row_groups) if fits else None
+
+
+def is_sound(folder: Path, number: int, manifest: LabeledManifest) -> bool:
+    """Whether the part is the expected one and undamaged, which takes reading all of it."""
+    if (footer := read_footer(folder, number, manifest)) is None:
+        return False
+    try:
+        content = part_path(folder, number).read_bytes()
+        with pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True) as part:
+            if stated := part.metadata.metadata.get(_CHECKSUM_KEY.encode()):
+                before, _, after = content.rpartition(stated)
+                return bool(stated == _checksum(before, after))
+            return _is_consistent(part.read(use_threads=False), manifest, number, footer.tokens)
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
+        return False
+
+
+def _is_consistent(table: pa.Table, manifest: LabeledManifest, number: int, tokens: int) -> bool:
+    """For a part with no checksum of its own. Parquet's cover the pages' data, but not what describes it."""
+    task = manifest.teacher.task
+    table.validate(full=True)
+    texts = ["text", "text_pair"] if task.pairs else ["text"]
+    logits = np.array(table["logits"].combine_chunks().flatten(), np.float32).reshape(len(table), -1)
+    return bool(
+        all(pa.types.is_large_string(table[name].type) for name in texts)
+        and not any(column.null_count for column in table.columns)
+        and table["row"].to_pylist() == list(manifest.rows_of(number))
+        and sum(table["token_count"].to_pylist()) == tokens
+        and np.isfinite(logits).all()
+        and table[_ANSWERS[task.kind][0]].to_pylist() == task.name(task.decide(logits))
+    )
 
 
 def _damaged(path: Path) -> FormatError:
     return FormatError(
-        f"{path} is missing, damaged or from another labeled set. "
-        "Delete it if it is there, and run the same `tutelage label` command again."
+        f"{path} is missing, damaged, or does not fit {MANIFEST}. "
+        "Only the teacher can make it again: run the same `tutelage label` command."
     )
 
 
 class LabeledSet:
-    """A finished labeled set, read a piece (a row group) at a time and in any order."""
+    """A finished labeled set, read a piece (a row group) at a time and in any order.
+
+    Opening it reads only the footers. Each part is checked whole when it is first read.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
@@ -156,13 +213,15 @@ class LabeledSet:
         self.rows = manifest.rows
         self.digest = hashlib.sha256(json.dumps(asdict(manifest), sort_keys=True).encode()).hexdigest()
         self.tokens = 0
-        self._pieces: list[tuple[Path, int]] = []
+        self._pieces: list[tuple[int, int]] = []
+        self._manifest = manifest
+        self._checked: set[int] = set()
         for number in range(manifest.parts):
             path, footer = part_path(self.folder, number), read_footer(self.folder, number, manifest)
             if footer is None:
                 raise _damaged(path)
             self.tokens += footer.tokens
-            self._pieces += [(path, group) for group in range(footer.pieces)]
+            self._pieces += [(number, group) for group in range(footer.pieces)]
 
     @property
     def pieces(self) -> int:
@@ -170,7 +229,11 @@ class LabeledSet:
 
     def read(self, piece: int) -> tuple[list[str], list[str] | None, Floats]:
         """The texts, their pairs if the task has them, and the teacher's logits."""
-        path, group = self._pieces[piece]
+        number, group = self._pieces[piece]
+        path = part_path(self.folder, number)
+        if number not in self._checked and not is_sound(self.folder, number, self._manifest):
+            raise _damaged(path)
+        self._checked.add(number)
         columns = ["text", "logits", *(["text_pair"] if self.identity.task.pairs else [])]
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as part:

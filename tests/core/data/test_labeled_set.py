@@ -1,6 +1,7 @@
 """The stored form of a labeled set."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -14,12 +15,14 @@ from tutelage_core.data.labeled import (
     LabeledManifest,
     LabeledSet,
     Part,
+    is_sound,
     part_path,
 )
 from tutelage_core.errors import FormatError
 from tutelage_core.tasks import Task
 
 FROZEN = Path(__file__).parents[2] / "frozen" / "labeled-v1"
+CHECKED = FROZEN.with_name("labeled-v1-checksums-v1")
 
 
 @pytest.fixture
@@ -27,8 +30,9 @@ def folder(tmp_path):
     return shutil.copytree(FROZEN, tmp_path / "labeled")
 
 
-def test_format_1_opens():
-    labeled = LabeledSet(FROZEN)
+@pytest.mark.parametrize("sample", [FROZEN, CHECKED])
+def test_format_1_opens(sample):
+    labeled = LabeledSet(sample)
     assert labeled.identity.task == Task("single_label", ("negative", "positive"))
     assert (labeled.identity.fingerprint, labeled.rows, labeled.tokens, labeled.pieces) == (
         "frozen",
@@ -66,6 +70,35 @@ def test_damage_inside_a_part_is_never_read_as_data(folder):
     path.write_bytes(path.read_bytes().replace(b"a fine film", b"a vile film"))
     with pytest.raises(FormatError, match="part-0000000"):
         LabeledSet(folder).read(0)
+
+
+@pytest.mark.parametrize("sample", [FROZEN, CHECKED])
+def test_no_flipped_bit_in_a_part_changes_what_is_read(tmp_path, sample):
+    def read():
+        labeled = LabeledSet(folder)
+        texts, _, logits = labeled.read(0)
+        return labeled.tokens, labeled.pieces, texts, logits.tolist()
+
+    folder = shutil.copytree(sample, tmp_path / "labeled")
+    path, manifest, wanted = part_path(folder, 0), LabeledManifest.read(folder), read()
+    sound, unseen = path.read_bytes(), 0
+    for place in random.Random(0).sample(range(len(sound)), 300):
+        path.write_bytes(sound[:place] + bytes([sound[place] ^ 1 << place % 8]) + sound[place + 1 :])
+        if is_sound(folder, 0, manifest):
+            unseen += 1
+            assert read() == wanted
+        else:
+            with pytest.raises(FormatError, match="part-0000000"):
+                read()
+    assert sample == FROZEN or unseen < 10  # only those in the checksum's own name
+
+
+@pytest.mark.parametrize(("written", "damaged"), [("positive", "posiTive"), ("1.0", "3.0")])
+def test_a_manifest_that_does_not_fit_the_parts_is_refused(tmp_path, written, damaged):
+    manifest = shutil.copytree(CHECKED, tmp_path / "labeled") / MANIFEST
+    manifest.write_text(manifest.read_text().replace(written, damaged))
+    with pytest.raises(FormatError, match=MANIFEST):
+        LabeledSet(manifest.parent)
 
 
 def test_a_large_part_is_read_in_pieces(tmp_path):

@@ -14,8 +14,8 @@ from tutelage_core.data.labeled import (
     Identity,
     LabeledManifest,
     LabeledSet,
+    is_sound,
     part_path,
-    read_footer,
 )
 from tutelage_core.progress import progress
 from tutelage_core.storage import atomic
@@ -61,7 +61,7 @@ def label(job: LabelJob, open_labeller: Callable[[], AbstractContextManager[Part
 
 
 def _fill(out: Path, manifest: LabeledManifest, corpus: Corpus, labeller: PartLabeller) -> int:
-    missing = frozenset(number for number in range(manifest.parts) if not read_footer(out, number, manifest))
+    missing = frozenset(number for number in range(manifest.parts) if not is_sound(out, number, manifest))
     if not missing:
         return 0
     fresh_rows = sum(len(manifest.rows_of(number)) for number in missing)
