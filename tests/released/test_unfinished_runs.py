@@ -39,16 +39,20 @@ def url():
         yield server.url
 
 
-@pytest.mark.parametrize("prepared", [True, False])
+@pytest.mark.parametrize("prepared", ["with checksums", "with none", "with none, read-only", "not"])
 def test_a_teacher_and_its_prepared_model_answer_as_they_did(prepared, caplog):
-    if not prepared:
+    if prepared == "with checksums":
+        shutil.copytree(FROZEN.with_name("prepared-checksums-v1"), "cache/models", dirs_exist_ok=True)
+    elif prepared == "with none, read-only":  # a lock that nobody can take, even root
+        (next(Path("cache/models").iterdir()) / ".lock").mkdir()
+    elif prepared == "not":
         shutil.rmtree("cache")
     teacher = load_teacher("teacher", EngineOptions("cpu", precision="fp32"))
     with serve_engine(teacher) as server, TeacherClient(server.url) as client:
         assert client.info().fingerprint == EXPECTED["fingerprint"]
         assert len(client.seen_rows()) == EXPECTED["seen_rows"] > 0
         np.testing.assert_allclose(client.logits(EXPECTED["texts"]), EXPECTED["teacher"], atol=1e-4)
-    assert ("Preparing" in caplog.text) != prepared
+    assert ("Preparing" in caplog.text) == (prepared in ("with none", "not"))
 
 
 def test_a_distillation_resumes_to_the_same_student_and_asks_for_nothing(url, caplog):

@@ -2,19 +2,22 @@
 
     <digest>-v1/
         model.json, tokenizer.json, seen_rows.bin    what every variant shares; model.json is written last
+        checksums-v1.json                            of those three; each variant has one of its own
         hub-<hash>.json                              the commit that a Hub id resolved to
         onnx-cpu-int8/                               a variant: verdict.json, and its graph if it passed
         torch-cuda-fp16-512/                         on CUDA or in bf16, also named for the length checked
 
 Each piece appears atomically, under the folder's lock, so starts may race or be killed. Whatever is
-there is read with no lock, no network and no torch.
+there is read with no lock, no network and no torch. A piece that does not match its checksums, or has
+none, is made again from the original.
 """
 
 import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -33,7 +36,7 @@ from tutelage_services.engines.runners import Grouping, Runner, grouped, side_by
 from tutelage_services.engines.shapes import BatchLimits
 from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
 from tutelage_services.engines.variants import Variant
-from tutelage_services.preparation import probe, sources
+from tutelage_services.preparation import checksums, probe, sources
 from tutelage_services.preparation.facts import Facts
 from tutelage_services.preparation.parity import Verdict
 from tutelage_services.preparation.sources import SEEN_ROWS, Source
@@ -60,11 +63,14 @@ class PreparedModel:
         pinned = min(models.glob(f"*-v{FORMAT_VERSION}/{pin}"), default=None) if on_hub else None
         self.folder = pinned.parent if pinned else models / f"{self._source.digest[:24]}-v{FORMAT_VERSION}"
         self._lease = Lease(self.folder)
-        self.revision = _read(pinned)["revision"] if pinned else self._source.revision
-        self._describe_once()
+        self.revision = _read_pin(pinned) if pinned else self._source.revision
+        self._ensure(self.folder, self.folder / "model.json", self._describe)
         if on_hub and not pinned:
             with self._locked():
-                _write(self.folder / pin, {"name": name, "revision": self.revision})
+                _write(
+                    self.folder / pin,
+                    {"name": name, "revision": self.revision, "crc32": _pin_checksum(self.revision)},
+                )
         facts = _read(self.folder / "model.json")
         facts.update(name=name, tokens=TokenRules(**facts["tokens"]))
         self.facts = Facts(**facts)
@@ -85,10 +91,8 @@ class PreparedModel:
     def verdict(self, variant: Variant, max_length: int) -> Verdict:
         """Whether the variant passes the parity check; it is built and checked the first time."""
         folder, length = self._place(variant, max_length)
-        if not folder.exists():
-            with self._locked():
-                if not folder.exists():
-                    self._build(variant, folder, length)
+        if not _failed_unchecked(folder):
+            self._ensure(folder, folder, lambda: self._build(variant, folder, length))
         return Verdict(**_read(folder / "verdict.json"))
 
     def runner(self, variant: Variant, grouping: Grouping, limits: BatchLimits) -> Runner:
@@ -133,28 +137,53 @@ class PreparedModel:
     @cached_property
     def _builder(self) -> "Builder":
         log.info("Preparing %s. This is done once, and kept in %s.", self._name, self.folder)
+        if not self.folder.name.startswith(self._source.digest[:24]):
+            raise ModelError(
+                f"The files of {self._name} are no longer those that {self.folder} was prepared from. "
+                "Download the model again, or delete that folder."
+            )
         from tutelage_services.preparation.building import Builder
         from tutelage_services.preparation.original import load_original
 
         return Builder(load_original(self._source, self._threads))
 
-    def _describe_once(self) -> None:
-        described = self.folder / "model.json"
-        if described.exists():
+    def _ensure(self, folder: Path, piece: Path, make: Callable[[], None]) -> None:
+        """Call `make` unless `piece` is there and matches the checksums in `folder`."""
+        state = checksums.inspect(folder)
+        if state == "sound":
             return
-        with self._locked():
-            if described.exists():
-                return
-            original = self._builder.original
-            with atomic(self.folder / "tokenizer.json") as scratch:
-                scratch.write_text(original.tokenizer_json, "utf-8")
-            if (seen := self._source.folder / SEEN_ROWS).exists():
-                with atomic(self.folder / SEEN_ROWS) as scratch:
-                    scratch.write_bytes(seen.read_bytes())
-            facts = asdict(original.facts)
-            if not facts["prompt"]:  # so that earlier releases can share the cache
-                del facts["prompt"]
-            _write(described, facts)
+        existed = piece.exists()
+        try:
+            with self._locked():
+                if checksums.inspect(folder) == "sound":  # another process has just made it
+                    return
+                if state == "damaged":
+                    log.warning("The prepared model in %s is damaged, and is made again.", folder)
+                elif existed:
+                    log.info("The prepared model in %s has no checksums, and is made again.", folder)
+                make()
+        except (ModelError, StorageError) as error:
+            if state == "damaged":
+                raise FormatError(
+                    f"The prepared model in {folder} is damaged, and cannot be made again. {error}"
+                ) from error
+            if not existed:
+                raise
+            log.warning("Using %s, which has no checksums and cannot be made again. %s", folder, error)
+
+    def _describe(self) -> None:
+        original = self._builder.original
+        files = {"tokenizer.json": original.tokenizer_json.encode()}
+        if (seen := self._source.folder / SEEN_ROWS).exists():
+            files[SEEN_ROWS] = seen.read_bytes()
+        for name, content in files.items():
+            with atomic(self.folder / name) as scratch:
+                scratch.write_bytes(content)
+        facts = asdict(original.facts)
+        if not facts["prompt"]:  # so that earlier releases can share the cache
+            del facts["prompt"]
+        _write(self.folder / "model.json", facts)
+        checksums.seal(self.folder, [self.folder / name for name in (*files, "model.json")])
 
     def _build(self, variant: Variant, folder: Path, length: int) -> None:
         builder, limits = self._builder, BatchLimits(length, max(_CHECKED_TOKENS, 2 * length))
@@ -178,6 +207,7 @@ class PreparedModel:
                 for file in list(scratch.iterdir()):
                     file.unlink()
             _write(scratch / "verdict.json", asdict(verdict))
+            checksums.seal(scratch, scratch.iterdir())
 
     def _open(
         self,
@@ -233,11 +263,35 @@ def _write(path: Path, record: dict[str, Any]) -> None:
 def _read(path: Path) -> dict[str, Any]:
     try:
         record = dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         raise _damaged(path.parent, error) from error
     check_format(str(path), record.pop("format_version", None), FORMAT_VERSION)
     return record
 
 
-def _damaged(folder: Path, error: Exception) -> FormatError:
+def _pin_checksum(revision: object) -> int:
+    return zlib.crc32(str(revision).encode())
+
+
+def _read_pin(path: Path) -> str | None:
+    """A damaged one cannot be made again, since nothing else tells which commit the Hub id meant."""
+    pin = _read(path)
+    checksum = _pin_checksum(pin.get("revision"))
+    if "revision" not in pin or pin.get("crc32", checksum) != checksum:
+        raise _damaged(path.parent, f"{path.name} is damaged")
+    revision: str | None = pin["revision"]
+    return revision
+
+
+def _failed_unchecked(folder: Path) -> bool:
+    """A refusal with no checksum stands: it serves nothing, and `auto` must keep its first choice."""
+    if (folder / checksums.RECORD).exists():
+        return False
+    try:
+        return Verdict(**_read(folder / "verdict.json")).passed is False
+    except (FormatError, TypeError):
+        return False
+
+
+def _damaged(folder: Path, error: object) -> FormatError:
     return FormatError(f"The prepared model does not load ({error}). Delete {folder} and start again.")

@@ -125,13 +125,53 @@ def test_a_preparation_that_breaks_off_leaves_nothing_half_made(folder, models, 
     assert not list(entry.glob(".*.partial"))
 
 
-@pytest.mark.parametrize("name", ["model.json", "tokenizer.json", "onnx-cpu-int8/weights.bin"])
-def test_a_cut_file_in_the_cache_is_named(folder, models, name):
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def stored(models):
+    return {path: path.read_bytes() for path in models.glob("*/**/[!.]*") if path.is_file()}
+
+
+def test_any_damaged_or_lost_file_is_made_again(folder, models, caplog):
+    (folder / "seen_rows.bin").write_bytes(b"12345678")
+    fingerprint, sound = describe(folder).fingerprint, stored(models)
+    assert {"weights.bin", "verdict.json", "tokenizer.json", "seen_rows.bin"} < {path.name for path in sound}
+    for path in sound:
+        caplog.clear()
+        path.unlink() if path.name in ("model.onnx", "seen_rows.bin") else flip(path)
+        assert describe(folder).fingerprint == fingerprint
+        assert "is damaged" in caplog.text and stored(models) == sound
+
+
+def test_a_model_with_no_checksums_is_not_taken_on_trust(folder, models):
     load(folder)
-    [path] = models.glob(f"*/{name}")
-    path.write_bytes(path.read_bytes()[:40])
-    with pytest.raises(FormatError, match="Delete"):
+    sound = stored(models)
+    for path in sound:
+        if path.name.startswith("checksums"):
+            path.unlink()
+        elif path.name in ("weights.bin", "tokenizer.json"):
+            flip(path)
+    load(folder)
+    assert stored(models) == sound
+
+
+def test_without_the_original_damage_is_named_and_an_unchecked_model_is_served(
+    folder, models, monkeypatch, caplog
+):
+    def gone(*_):
+        raise ModelError("The original is gone.")
+
+    load(folder)
+    monkeypatch.setattr(original, "load_original", gone)
+    [record] = models.glob("*/onnx-cpu-int8/checksums-v1.json")
+    flip(record)
+    with pytest.raises(FormatError, match="onnx-cpu-int8 is damaged, and cannot be made again"):
         load(folder)
+    record.unlink()
+    assert describe(folder).precision == "int8" and "has no checksums and cannot" in caplog.text
 
 
 @pytest.mark.parametrize("damage", [0.5, np.nan])
