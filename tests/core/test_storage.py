@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from tutelage_core.label_store import LabelStore
 from tutelage_core.storage import atomic
-from tutelage_trainer.labels.store import LabelStore
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no file modes")
