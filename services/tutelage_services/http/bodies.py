@@ -1,9 +1,11 @@
 """Request and reply bodies: limits, media types, and noticing that a caller has hung up."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from itertools import islice
 from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -19,6 +21,9 @@ _MSGPACK_NAMES = (codec.MSGPACK, "application/x-msgpack", "application/vnd.msgpa
 _SMALL_BODY = 64 * 1024
 _FULL_BODIES = 8
 _STALLED_SECONDS = 1.0
+# A quote inside a JSON string is escaped, so these match only the names of fields.
+_FIRST_ROW = re.compile(rb'_ids"\s*+:\s*+\[\s*+\[')
+_SHAPE = re.compile(rb'"shape"\s*+:\s*+\[\s*+\d++\s*+,\s*+(\d{1,12})')
 
 
 class _Upload:
@@ -94,6 +99,8 @@ class Intake:
 
     def decode(self, body: bytes, media_type: str) -> Any:
         rows, ids = self._service.capacity.max_rows, self._service.capacity.max_row_ids
+        if media_type == codec.JSON and len(body) > ids:
+            self._service.check_ids(_stated_width(body))
         try:
             # Token ids, their types and their mask have a list each for every row.
             return codec.decode(body, media_type, max_items=3 * rows + 128, max_list=ids)
@@ -160,6 +167,14 @@ async def unless_hung_up(request: Request, work: Coroutine[Any, Any, T]) -> T:
         raise
     finally:
         watcher.cancel()
+
+
+def _stated_width(body: bytes) -> int:
+    """The ids in a row, as far as JSON tells unparsed. Parsing millions would hold up every other caller."""
+    widths = [int(shape[1]) for shape in islice(_SHAPE.finditer(body), 8)]
+    for row in islice(_FIRST_ROW.finditer(body), 2):
+        widths.append(body.count(b",", row.end(), body.find(b"]", row.end())) + 1)
+    return max(widths, default=0)
 
 
 def _crowded() -> OverloadedError:

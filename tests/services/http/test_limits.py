@@ -42,6 +42,14 @@ def test_ids_in_a_row_are_limited_in_every_form(http, ids, status):
     assert status == 200 or all("100" in reply.text for reply in replies)
 
 
+def test_a_long_row_is_refused_before_it_is_parsed_and_a_text_that_quotes_one_is_not(http):
+    row = '{"input_ids": [[' + "1, " * 200 + "not JSON]]}"
+    tensor = '{"inputs": [{"shape": [1, 200], "data": [' + "1, " * 200 + "not JSON"
+    assert http.post("/v1/logits", content=row).status_code == 413
+    assert http.post("/v2/models/m/infer", content=tensor).status_code == 413
+    assert http.post("/v1/logits", json={"texts": [row, tensor]}).status_code == 200
+
+
 @pytest.mark.parametrize(("more", "status"), [(0, 200), (1, 413)])
 def test_the_values_in_a_reply_are_limited_on_every_route(http, more, status):
     plain, wide = ["a"] * (10 + more), ["a"] * (4 + more)  # two logits, and three features
