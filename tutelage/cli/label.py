@@ -13,7 +13,7 @@ from tutelage_core.options import build
 from tutelage_core.tables import TableOptions
 
 
-@flags(TeacherOptions, TableOptions, without=["label_column"])
+@flags(TeacherOptions, TableOptions, without=["label_column", "label_values"])
 def label(
     inputs: Annotated[
         list[str],

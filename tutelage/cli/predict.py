@@ -10,7 +10,7 @@ from tutelage_core.options import build
 from tutelage_core.tables import TableOptions
 
 
-@flags(TableOptions, without=["label_column"])
+@flags(TableOptions, without=["label_column", "label_values"])
 def predict(
     student: Annotated[
         str, typer.Argument(metavar="STUDENT", help="A bundle, or the run folder that holds one.")

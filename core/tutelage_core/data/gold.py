@@ -5,23 +5,23 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import compress, repeat
 
 import numpy as np
 
 from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.dev_slice import choose_dev
 from tutelage_core.data.labels import Matching, label_key, list_labels, match_labels
+from tutelage_core.data.misreadings import refuse_header, refuse_pieces, refuse_totals
+from tutelage_core.data.printed import read_printed
 from tutelage_core.data.rows import row_digest
+from tutelage_core.data.scores import Decided, SoftLabels, read_scores
 from tutelage_core.data.targets import as_classes, as_label_sets, as_values, infer_kind
 from tutelage_core.errors import DataError, UsageError
 from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
-from tutelage_core.tables.cells import is_number
 from tutelage_core.tasks import Floats, Targets, Task, TaskKind
 
 log = logging.getLogger("tutelage")
-
-_TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,17 @@ def load_gold(
     Without `dev`, a slice of `train` is held out if it has `hold_out_from` rows, and a class of two or more.
     """
     pairs = True if known and known.pairs else None
-    train_records, unlabeled = _read(train, options, pairs, learned)
-    dev_records, more = _read(dev, options, pairs, learned)
-    records = train_records + dev_records
     kind = kind or (known.kind if known else None)
+    for_train, unlabeled = _read(train, options, pairs, learned, kind)
+    kind = kind or for_train.kind
+    for_dev, more = _read(dev, options, pairs, learned, kind)
+    kind = kind or for_dev.kind
+    train_records, records = for_train.records, for_train.records + for_dev.records
+    softs = [
+        soft._replace(rows=[start + row for row in soft.rows])
+        for start, soft in ((0, for_train.soft), (len(train_records), for_dev.soft))
+        if soft
+    ]
     if known and kind and (kind == "regression") != (len(known.labels) == 1) and kind != "multi_label":
         raise UsageError(f"The model has {len(known.labels)} outputs, which does not fit --task {kind}.")
     if not records:
@@ -96,19 +103,21 @@ def load_gold(
         return GoldData(replace(known, kind=kind), None, None, [], columns=named)
 
     kind = kind or infer_kind(records)
-    matching = None
+    matching, soft = None, None
     if kind == "regression":
         labels, targets = (
             known.labels if known else ("value",),
             np.array(as_values(records), np.float32),
         )
     else:
-        matching, targets = _classes(records, kind, known, label_map or {})
+        matching, targets = _classes(records, kind, known, label_map or {}, softs)
         labels = matching.names
+        if softs:
+            targets, soft = _soften(targets, softs, matching)
     paired = _paired(records)
     task = replace(known, kind=kind, labels=labels, pairs=paired) if known else Task(kind, labels, paired)
     second = [(record.row.pair or "").strip() for record in records] if paired else None
-    gold = Gold([record.row.text.strip() for record in records], second, targets)
+    gold = Gold([record.row.text.strip() for record in records], second, targets, soft)
 
     first, held = list(range(len(train_records))), list(range(len(train_records), len(records)))
     if first:
@@ -126,15 +135,23 @@ def load_gold(
                     "%d of %d dev rows also stand in train, which flatters dev scores.", shared, len(held)
                 )
     train_gold, dev_gold = (gold.take(rows) if rows else None for rows in (first, held))
+    if train_gold and not for_train.soft:
+        train_gold = replace(train_gold, soft=None)
+    if dev_gold and dev is not None and not for_dev.soft:
+        dev_gold = replace(dev_gold, soft=None)
     return GoldData(task, train_gold, dev_gold, unlabeled + more, matching, records[0].columns)
 
 
 def _read(
-    source: Source | None, options: TableOptions | None, pairs: bool | None, learned: ColumnNames | None
-) -> tuple[list[Record], list[Row]]:
+    source: Source | None,
+    options: TableOptions | None,
+    pairs: bool | None,
+    learned: ColumnNames | None,
+    kind: TaskKind | None,
+) -> tuple[Decided, list[Row]]:
     """The labelled records of a source, and its rows with a blank label."""
     if source is None:
-        return [], []
+        return Decided([]), []
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the given rows"
     labelled, unlabeled, textless = [], [], []
     for record in read_records(source, options, labels=True, pairs=pairs, learned=learned):
@@ -149,17 +166,24 @@ def _read(
             f"No row of {name} has both a text and a label. Check the file and --label-column; "
             "text without labels goes to --unlabeled."
         )
-    last = labelled[-1]
-    sums_up = label_key(last.row.text).rstrip(":") in _TOTALS and is_number(str(last.label))
-    if sums_up and all(record.label != last.label for record in labelled[:-1]):
-        raise DataError(f"{last.where} looks like a row of totals, not an example. Remove it.")
+    refuse_totals(labelled)
+    if not (options and (options.header == "no" or options.layout == "ernie")):
+        refuse_header(labelled)
+    decided = read_scores(read_printed(labelled), kind, options and options.label_values)
+    if (kind or decided.kind) == "single_label" and any(record.label == () for record in decided.records):
+        blank = [record.label == () for record in decided.records]
+        unlabeled += [record.row for record in compress(labelled, blank)]
+        if all(blank):
+            raise DataError(f"All rows of {name} have an empty list of labels. Label some rows.")
+        rest = [record for record, empty in zip(labelled, blank, strict=True) if not empty]
+        decided = read_scores(read_printed(rest), kind, options and options.label_values)
     if textless:
         log.warning(
             "Rows with a label and no text are left out: %d, first at %s.", len(textless), textless[0].where
         )
     if unlabeled:
         log.info("Rows of %s with a blank label, taken as unlabeled text: %d.", name, len(unlabeled))
-    return labelled, unlabeled
+    return decided, unlabeled
 
 
 def _paired(records: Sequence[Record]) -> bool:
@@ -173,7 +197,11 @@ def _paired(records: Sequence[Record]) -> bool:
 
 
 def _classes(
-    records: Sequence[Record], kind: TaskKind, known: Task | None, label_map: Mapping[str, str]
+    records: Sequence[Record],
+    kind: TaskKind,
+    known: Task | None,
+    label_map: Mapping[str, str],
+    softs: Sequence[SoftLabels],
 ) -> tuple[Matching, Targets]:
     if kind == "single_label":
         rows = as_classes(records)
@@ -185,7 +213,15 @@ def _classes(
             if label not in places:
                 places[label] = record.where
     counts = Counter(label for row in rows for label in row)
+    for soft in softs:  # also the classes that win no row
+        counts.update(dict.fromkeys(soft.names, 0))
+        places = dict.fromkeys(soft.names, records[soft.rows[0]].where) | places
+    if known is None:
+        renamed = set(map(label_key, label_map))
+        refuse_pieces({label: place for label, place in places.items() if label_key(label) not in renamed})
     matching = match_labels(counts, places, known.labels if known else None, label_map)
+    for soft in softs:
+        _check_width(soft, matching, records[soft.rows[0]].where)
     if not matching.names:
         raise DataError(
             f"{records[0].where} and all other rows have an empty list of labels. Label some rows."
@@ -196,6 +232,29 @@ def _classes(
     for at, row in enumerate(rows):
         targets[at, [matching.columns[label] for label in row]] = 1
     return matching, targets
+
+
+def _check_width(soft: SoftLabels, matching: Matching, where: str) -> None:
+    """A list of scores has no names, so nothing but its length shows that it fits the classes."""
+    unnamed = soft.names == list(map(str, range(len(soft.names))))
+    if unnamed and len({matching.columns[name] for name in soft.names}) < len(matching.names):
+        raise DataError(
+            f"{where} has a list of {len(soft.names)} scores, for the classes {list_labels(matching.names)}. "
+            "Give a score for each class, and name the list's places with --label-map 0=NAME,1=NAME."
+        )
+
+
+def _soften(targets: Targets, softs: Sequence[SoftLabels], matching: Matching) -> tuple[Targets, Floats]:
+    """Probabilities in the task's columns, and what they decide once classes are merged."""
+    single = targets.ndim == 1
+    soft = (targets[:, None] == np.arange(len(matching.names)) if single else targets).astype(np.float32)
+    merge = np.add if single else np.maximum
+    for rows, names, probabilities in softs:
+        merged = np.zeros((len(rows), len(matching.names)), np.float32)
+        for name, column in zip(names, probabilities.T, strict=True):
+            merged[:, matching.columns[name]] = merge(merged[:, matching.columns[name]], column)
+        soft[rows] = merged
+    return soft.argmax(axis=1) if single else targets, soft
 
 
 def _check_classes(task: Task, targets: Targets, place: str, *, alone: bool) -> None:

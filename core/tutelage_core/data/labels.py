@@ -97,17 +97,23 @@ def _mismatch(
         return DataError(f"--label-map sends {lacking[0]!r} to {target!r}, which the model lacks. {both}")
     taken = {_column(mapped.get(label_key(label), label), model_names) for label in labels}
     free = [name for at, name in enumerate(model_names) if at not in taken]
-    if all(_INDEX.fullmatch(label_key(label)) for label in labels):  # numbers that count from 1, say
+    several = " If a cell lists several labels, pass --task multi_label." * any(
+        "," in name or "#" in name for name in lacking
+    )
+    missing = f"{where}: the model has no label {list_labels(lacking, 10)}. {both}"
+    without = "Leave its rows out, use a model that has this label, or train with no teacher."
+    numbers = all(_INDEX.fullmatch(label_key(label)) for label in labels)
+    # Unless the labels that are left over pair up, this is another class, and no map can mend that.
+    if len(free) < len(model_names) and len(free) != len(set(map(label_key, lacking))):
+        return DataError(f"{missing} {without}{several}")
+    if numbers:  # that count from 1, say
         lacking_pairs = zip(sorted(labels, key=natural_order), model_names, strict=False)
     else:
         lacking_pairs = zip(sorted(lacking), free or model_names, strict=False)
     example = _flag(dict(list(lacking_pairs)[:6]))
-    several = " If a cell lists several labels, pass --task multi_label." * any(
-        "," in name for name in lacking
-    )
     return DataError(
-        f"{where}: the model has no label {list_labels(lacking, 10)}. {both} Say which is which, as in "
-        f"{example} (the file's label first), or use a model trained on these labels.{several}"
+        f"{missing} If these are the model's labels by other names, say so, as in {example} (the "
+        f"file's label first). If not, use a model that has them, or train with no teacher.{several}"
     )
 
 

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tutelage_core.data.labels import label_key
 from tutelage_core.errors import DataError
@@ -18,12 +18,22 @@ log = logging.getLogger("tutelage")
 
 _COMMA_NUMBER = re.compile(r"[-+]?\d[\d.\s]*(,\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_SEPARATOR = re.compile(r"[,;|，、；]")
+_HASH = re.compile(r"(?<=\S)#(?=[^#\s])")  # C##Java is C# and Java
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
 def infer_kind(records: Sequence[Record]) -> TaskKind:
     cells = Counter(record.label for record in records)
-    if any(isinstance(cell, tuple) and len(cell) != 1 for cell in cells):
+    if any(isinstance(cell, tuple) and len(cell) > 1 for cell in cells):
+        return "multi_label"
+    if cells[()]:
+        log.warning(
+            "Rows with an empty list of labels, which make the task multi-label: %d, first at %s. "
+            "If they are only not labelled yet, pass --task single_label.",
+            cells[()],
+            next(record.where for record in records if record.label == ()),
+        )
         return "multi_label"
     written = [cell for cell in cells if isinstance(cell, str)]
     numbers = [cell for cell in written if is_number(cell)]
@@ -43,12 +53,12 @@ def infer_kind(records: Sequence[Record]) -> TaskKind:
     # "Food, drink" is one class unless its parts also stand in other cells.
     sets = {frozenset(map(label_key, _split(cell))): cell for cell in written}
     uses = Counter(label for labels in sets for label in labels)
-    for labels, cell in sets.items():
-        if len(labels) > 1 and (cell.startswith("[") or all(uses[label] > 1 for label in labels)):
-            log.info(
-                "Labels such as %r are read as several for a row (multi-label); --task changes that.", cell
-            )
-            return "multi_label"
+    lists = (
+        cell for labels, cell in sets.items() if len(labels) > 1 and all(uses[label] > 1 for label in labels)
+    )
+    if cell := next(lists, None) or _joined_by_hashes(written):
+        log.info("Labels such as %r are read as several for a row (multi-label); --task changes that.", cell)
+        return "multi_label"
     if len(cells) > max(20, len(records) / 2):
         record = records[0]
         fix = "For values, pass --task regression" if numbers == written else "Check --label-column"
@@ -59,17 +69,29 @@ def infer_kind(records: Sequence[Record]) -> TaskKind:
     return "single_label"
 
 
-def _split(cell: Label) -> tuple[str, ...]:
-    """Takes a,b and a;b and a|b, and a list as pandas saves one: ['a', 'b'] or [0 3]."""
+def _split(cell: Label, *, at_hashes: bool = False) -> tuple[str, ...]:
+    """Takes a,b and a;b and a|b."""
     if not isinstance(cell, str):
-        return cell or ()
-    if cell.startswith("[") and cell.endswith("]"):
-        quoted = [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)]
-        spaced = re.fullmatch(r"[\d.\s]+", cell[1:-1])
-        parts = quoted or (cell[1:-1].split() if spaced else cell[1:-1].split(","))
-    else:
-        parts = re.split(r"[,;|，、；]", cell)
+        return cell if isinstance(cell, tuple) else ()
+    inner = cell[1:-1] if cell.startswith("[") and cell.endswith("]") else cell
+    parts = (_HASH if at_hashes else _SEPARATOR).split(inner)
     return tuple(part.strip() for part in parts if part.strip())
+
+
+def _joined_by_hashes(cells: Iterable[Label], model_names: Sequence[str] = ()) -> str | None:
+    """doccano writes a#b. That is a list only where a part also stands alone, unlike in FOOD#PRICE."""
+    parts = {cell: [*map(label_key, _split(cell, at_hashes=True))] for cell in cells if isinstance(cell, str)}
+    uses = Counter(label for labels in parts.values() for label in {*labels})
+    known = set(map(label_key, model_names))
+    alone = {labels[0] for labels in parts.values() if len(labels) == 1} | known
+    for cell, labels in parts.items():
+        if (
+            len(labels) > 1
+            and alone & {*labels}
+            and all(uses[label] > 1 or label in known for label in labels)
+        ):
+            return cell
+    return None
 
 
 def _class(label: str) -> str:
@@ -80,7 +102,7 @@ def _class(label: str) -> str:
 def as_classes(records: Sequence[Record]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     for record in records:
-        labels = (record.label,) if isinstance(record.label, str) else record.label or ()
+        labels = (record.label,) if isinstance(record.label, str) else _split(record.label)
         if len(labels) != 1:
             raise DataError(
                 f"{record.where} has {len(labels)} labels, and the task has one for each row. "
@@ -93,13 +115,22 @@ def as_classes(records: Sequence[Record]) -> list[tuple[str, ...]]:
 def as_label_sets(records: Sequence[Record], model_names: Sequence[str] = ()) -> list[tuple[str, ...]]:
     whole = set(map(label_key, model_names))
     cells = [record.label for record in records]
+    hashes = _joined_by_hashes(dict.fromkeys(cells), model_names) is not None
     rows = [
-        (cell,) if isinstance(cell, str) and label_key(cell) in whole else tuple(map(_class, _split(cell)))
+        (cell,)
+        if isinstance(cell, str) and label_key(cell) in whole
+        else tuple(map(_class, _split(cell, at_hashes=hashes)))
         for cell in cells
     ]
     # Lists of one length with only 0 and 1 in them mark columns; they do not name classes 0 and 1.
     widths = {len(row) for row in rows}
-    if len(widths) == 1 and min(widths) > 1 and all(label in ("0", "1") for row in rows for label in row):
+    written = all(isinstance(cell, str) for cell in cells)
+    if (
+        written
+        and len(widths) == 1
+        and min(widths) > 1
+        and all(label in ("0", "1") for row in rows for label in row)
+    ):
         return [tuple(str(at) for at, mark in enumerate(row) if mark == "1") for row in rows]
     return rows
 

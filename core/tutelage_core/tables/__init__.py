@@ -1,7 +1,8 @@
 """The one reader of users' files.
 
-`sources` turns a path, glob, folder or Hub address into parts; `formats` opens each part as a table
-(`delimited`, `documents`, `workbooks`); `columns` says which cells are text and label; `reading` joins them.
+`sources` turns a path, glob, folder or Hub address into parts, and `streams` a part into lines. `formats`
+opens each part as a table, with a module for each format. `headers` and `columns` say which cells are text
+and label, and `reading` joins them. docs/data.md states the principles that all of them follow.
 """
 
 from tutelage_core.tables.ernie import ErnieFolder, read_vocabulary

@@ -1,13 +1,13 @@
 """From a cell of any typed format to text. Nothing is ever read as a number or as missing by its spelling."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tutelage_core.tables.records import Label
+from tutelage_core.tables.records import Label, Scores
 
-_YES = {"1", "1.0", "true", "yes", "y", "x"}
-_NO = {"0", "0.0", "false", "no", "n", ""}
+_YES = {"1", "1.0", "true", "t", "yes", "y", "x"}
+_NO = {"0", "0.0", "false", "f", "no", "n", ""}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -44,9 +44,25 @@ def as_text(cell: Any) -> str:
 
 def as_label(cell: Any) -> Label:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
-    if isinstance(cell, list | tuple | set):
-        return tuple(label for item in cell if (label := _one_label(item)))
-    return _one_label(cell) or None
+    if isinstance(cell, Mapping):
+        if key := next((key for key in ("choices", "label") if isinstance(cell.get(key), str | list)), None):
+            return as_label(cell[key])  # Label Studio's choices, or a model's best answer
+        if isinstance(cell.get("labels"), list):  # a zero-shot pipeline's answer
+            labels, scores = cell["labels"], cell.get("scores")
+            return as_label(dict(zip(labels, scores, strict=True)) if scores else labels)
+        return as_scores([_one_label(name) for name in cell], list(cell.values())) if cell else ()
+    if not isinstance(cell, list | tuple | set):
+        return _one_label(cell) or None
+    items = list(cell)
+    if items and all(isinstance(item, Mapping) and "label" in item for item in items):
+        if len(items) > 1 and all("score" in item for item in items):  # a pipeline's answer
+            return as_label({item["label"]: item["score"] for item in items})
+        items = [item["label"] for item in items]
+    elif len(items) == 1 and isinstance(items[0], list | Mapping):  # a batch of one
+        return as_label(items[0])
+    elif items and all(isinstance(item, list | tuple) and len(item) == 2 for item in items):  # Parquet's map
+        return as_label(dict(items))
+    return tuple(label for item in items if (label := _one_label(item)))
 
 
 def _one_label(cell: Any) -> str:
@@ -58,12 +74,21 @@ def _one_label(cell: Any) -> str:
     return label
 
 
-def ticked(names: Sequence[str], cells: Sequence[Any]) -> Label:
-    """The labels of a row that has one yes-or-no column for each."""
-    marks = [as_text(cell).strip().casefold() for cell in cells]
+def as_number(cell: str) -> float | None:
+    """Yes and no are 1 and 0."""
+    mark = cell.strip().casefold()
+    if mark in _YES or mark in _NO:
+        return float(mark in _YES)
+    return float(mark) if is_number(mark) or mark.lstrip("+-") in ("inf", "infinity", "nan") else None
+
+
+def as_scores(names: Sequence[str], cells: Sequence[Any]) -> Scores | None:
+    """Of a row that has a number, or a yes or no, for each label."""
+    marks, values = [as_text(cell).strip() for cell in cells], []
     for name, mark in zip(names, marks, strict=True):
-        if mark not in _YES and mark not in _NO:
-            raise ValueError(f"column {name!r} holds {mark!r}. With several label columns, write 1 or 0.")
-    return (
-        tuple(name for name, mark in zip(names, marks, strict=True) if mark in _YES) if any(marks) else None
-    )
+        if (value := as_number(mark)) is None:
+            raise ValueError(
+                f"{name!r} holds {mark!r:.60}. With a column or key for each label, write 1 or 0, or a score."
+            )
+        values.append(value)
+    return Scores(tuple(names), tuple(values)) if any(marks) else None

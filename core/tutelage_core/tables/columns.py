@@ -1,15 +1,18 @@
-"""Which row is the header, and which columns hold the text, its pair and the label."""
+"""Which columns hold the text, its pair and the label."""
 
 import logging
 import re
+import shlex
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from tutelage_core.column_names import ColumnNames
 from tutelage_core.errors import DataError
 from tutelage_core.tables.cells import is_number
-from tutelage_core.tables.records import Columns, Request, positions
+from tutelage_core.tables.limits import MOST_COLUMNS, too_wide
+from tutelage_core.tables.records import Columns, Request, TableOptions, positions
 
 log = logging.getLogger("tutelage")
 
@@ -26,6 +29,15 @@ _LABEL = (
     "label labels",
     "category categories intent class target sentiment topic tag tags emotion goldlabel labeltext 标签",
     "score rating stars y",
+)
+# Names that show no header, since they are also plain words. Tools write their labels under them.
+_EXPORTED = (
+    "cats accept choices annotations",
+    "logits",
+    "probs probabilities scores softlabel softlabels logprobs",
+)
+_SCORE_PREFIX = re.compile(
+    r"(p|probs?|proba|probability|logits?|logprobs?|scores?)[\s_.:-]+(?=\S)", re.IGNORECASE
 )
 _PAIRS = (
     ("text", "textpair"),
@@ -44,7 +56,10 @@ _LABEL_NAMES = set(" ".join(_LABEL).split())
 _BOOKKEEPING = re.compile(
     r"|.*id|idx|index(level0)?|no|unnamed\d+|date.*|.*(date|time|timestamp|edat)|url|split|source"
 )
-_TITLE_ROWS = 30
+
+
+class NoLabelError(DataError):
+    """A file holds texts alone."""
 
 
 def plain_name(name: str) -> str:
@@ -53,6 +68,20 @@ def plain_name(name: str) -> str:
 
 def is_bookkeeping(name: str) -> bool:
     return bool(_BOOKKEEPING.fullmatch(plain_name(name)))
+
+
+def names_a_text(name: str) -> bool:
+    return plain_name(name) in _TEXT_NAMES
+
+
+def names_a_label(name: str) -> bool:
+    return plain_name(name) in _LABEL_NAMES
+
+
+def class_names(names: Sequence[str]) -> list[str]:
+    """`prob_billing` and `prob_delivery` hold the scores of `billing` and `delivery`."""
+    prefixes = {found[0] if (found := _SCORE_PREFIX.match(name)) else "" for name in names}
+    return [name.removeprefix(min(prefixes)) for name in names] if len(prefixes) == 1 else list(names)
 
 
 def filled(row: Sequence[str]) -> int:
@@ -70,29 +99,10 @@ def known_roles(row: Sequence[str], request: Request) -> int:
     return bool(names & (_TEXT_NAMES | texts) - {""}) + bool(names & (_LABEL_NAMES | labels) - {""})
 
 
-def find_header(head: Rows, request: Request) -> int | None:
-    """The index of the header among the first rows; what stands above it is a title."""
-    roles = [known_roles(row, request) for row in head[:_TITLE_ROWS]]
-    candidates = sorted((index for index, count in enumerate(roles) if count), key=lambda at: -roles[at])
-    for index in candidates:
-        row, above = head[index], [other for other in head[:index] if filled(other)]
-        if roles[index] == 2 or [plain_name(cell) for cell in row] == ["text"]:
-            return index
-        # One usual name may be a label called "question" in a file that has no header.
-        if len(row) > 1 and any(
-            other != row and len(other) == len(row) and other[at] == cell
-            for at, cell in enumerate(row)
-            if known_roles([cell], request)
-            for other in head
-        ):
-            continue
-        if all(filled(other) < filled(row) for other in above) or not filled(head[index - 1]):
-            return index
-    return None
-
-
 def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
     """The columns of a table whose header is `names`."""
+    if len(names) > MOST_COLUMNS:
+        raise too_wide(where)
     options, plain = request.options, [plain_name(name) for name in names]
     listing = ", ".join(repr(name) for name in names[:40])
 
@@ -107,28 +117,42 @@ def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
             raise DataError(f"{where}: there is no column {name!r}. Give {flag} one of {listing}.")
         return found[0] if found else int(name) - 1
 
-    def usual(tiers: Sequence[str], taken: Sequence[int | None], role: str) -> int:
+    def usual(tiers: Sequence[str], taken: Sequence[int | None], role: str) -> tuple[int, ...]:
         free = [at for at in range(len(names)) if at not in taken]
         for tier in tiers:
             found = [at for at in free if plain[at] in tier.split()]
             if len(found) == 1:
-                return found[0]
+                return (found[0],)
             if found:
                 choices = " or ".join(repr(names[at]) for at in found)
                 raise DataError(f"{where}: the {role} could be {choices}. Choose with --{role}-column.")
         rest = [at for at in free if not is_bookkeeping(names[at]) and plain[at] not in _LABEL_NAMES]
+        scores = [at for at in rest if _SCORE_PREFIX.match(names[at])]
+        if role == "label" and len(scores) > 1:
+            log.info("%s: taking column %r and its like as scores.", where, names[scores[0]])
+            return tuple(scores)
         if len(rest) != 1 or (role == "label" and plain[rest[0]] in _TEXT_NAMES):
-            raise DataError(f"{where}: no {role} column among {listing}. Name it with --{role}-column.")
+            each = shlex.quote(",".join(names[at] for at in rest[:100]))
+            several = f" For one column a label, give --label-column {each}" * (
+                role == "label" and len(rest) > 1
+            )
+            raise DataError(
+                f"{where}: no {role} column among {listing}. Name it with --{role}-column.{several}"
+            )
         log.info("%s: taking column %r as the %s.", where, names[rest[0]], role)
-        return rest[0]
+        return (rest[0],)
 
     learned = _learned(names, request, where)
     wanted: Sequence[str] = learned.labels
     if label := options.label_column:
         wanted = [label] if plain_name(label) in plain else label.split(",")
+        if "*" in label and label not in names:
+            wanted = [name for name in names if fnmatchcase(name, label)] or wanted
     labels = tuple(named(name.strip(), "--label-column") for name in wanted if request.labels)
     # The options serve all files of a run, and an unlabeled one may have just its text.
     chosen = (options.text_columns or learned.texts) if len(names) > 1 else ()
+    if len(names) == 1 and options.text_columns and {*map(plain_name, options.text_columns)} - {*plain, "1"}:
+        warn_of_unused_flags(request, where)
     texts = tuple(named(name, "--text-column") for name in chosen)
     pair = named(name, "--pair-column") if (name := options.pair_column or learned.pair) else None
     for first, second in _PAIRS:
@@ -136,9 +160,17 @@ def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
             if texts and request.pairs is not True:
                 break
             texts, pair = (plain.index(first),), plain.index(second)
-    texts = texts or (usual(_TEXT, [*labels, pair], "text"),)
+    texts = texts or usual(_TEXT, [*labels, pair], "text")
     if request.labels and not labels:
-        labels = (usual(_LABEL, [*texts, pair], "label"),)
+        labels = usual((*_LABEL, *_EXPORTED), [*texts, pair], "label")
+        if scored := [
+            name
+            for at, name in enumerate(names)
+            if at not in labels and plain[at] in " ".join(_EXPORTED[1:]).split()
+        ]:
+            log.info(
+                "%s: to learn from the scores too, give --label-column %s.", where, shlex.quote(scored[0])
+            )
     if set(labels) & {*texts, pair}:
         raise DataError(f"{where}: one column cannot be both text and label. The columns are {listing}.")
     if request.pairs and pair is None:
@@ -149,7 +181,8 @@ def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
     if request.pairs is False and pair is not None:
         log.warning("%s: the model reads one text, so column %r is not used.", where, names[pair])
         pair = None
-    return Columns(texts, pair, labels)
+    answer = plain.index("answer") if request.labels and "answer" in plain else None  # Prodigy's
+    return Columns(texts, pair, labels, verdict=None if answer in (*texts, pair, *labels) else answer)
 
 
 def _learned(names: Sequence[str], request: Request, where: str) -> ColumnNames:
@@ -179,7 +212,27 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
     shown = ", ".join(repr(cell[:30]) for cell in head[0][:12])
     if width == 1 and not (request.labels or request.pairs):
         log.info("%s is no known column name, so it is read as a text.", where)
+        if not options.header and any(plain_name(row[0]) == "text" for row in head[:30]):
+            log.warning("%s: the line `text` below is read as a row. For a header, pass --header yes.", where)
+        warn_of_unused_flags(request, where)
         return ["text"], Columns((0,))
+    if width == 1:
+        lacks = "second text" if request.pairs else "label"
+        raise NoLabelError(
+            f"{where}: there is no column for the {lacks}, only {shown}. "
+            "Add one, with a header line. Tabs separate the columns, or commas in a file that is named .csv. "
+            "Text without labels goes to --unlabeled."
+        )
+    if (
+        not request.pairs
+        and width == 2
+        and (label := options.label_column) in names
+        and not options.text_columns
+    ):
+        names = ["label", "text"] if label == "1" else ["text", "label"]
+        return names, by_name(names, replace(request, options=TableOptions()), where)
+    if request.labels and (label := options.label_column) and not re.fullmatch(r"[\d, ]+", label):
+        log.warning("%s is no header, so --label-column %s does not apply to it.", where, label)
     if options.text_columns or request.learned.width == width:
         if missing := [name for name in options.text_columns if not name.isdecimal()]:
             raise DataError(f"{where}: there is no column {missing[0]!r}. Give --text-column one of {shown}.")
@@ -189,19 +242,27 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
         return ["text", "text_pair"], Columns((0,), 1)
     if (
         width == texts + 1
-        and (label := _label_position([row for row in head if len(row) == width])) is not None
+        and (label := label_position([row for row in head if len(row) == width])) is not None
     ):
         rest = [at for at in range(width) if at != label]
         names = ["text", "text_pair"][:texts]
         names.insert(label, "label")
-        log.info("%s is no header; taking the columns as %s.", where, ", ".join(names))
+        if request.labels:
+            log.info("%s is no header; taking the columns as %s.", where, ", ".join(names))
+        else:
+            log.warning(
+                "%s is no header; taking the columns as %s, so the label, such as %r, is not read as text. "
+                "--layout lines reads whole lines.",
+                where,
+                ", ".join(names),
+                head[0][label][:30],
+            )
         return names, Columns(
             (rest[0],), rest[1] if request.pairs else None, (label,) if request.labels else ()
         )
     if width <= texts:
-        lacks = "second text" if request.pairs and width == 1 else "label"
         raise DataError(
-            f"{where}: there is no column for the {lacks}, only {shown}. Add one, with a header line. "
+            f"{where}: there is no column for the label, only {shown}. Add one, with a header line. "
             "Text without labels goes to --unlabeled."
         )
     raise DataError(
@@ -210,7 +271,7 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
     )
 
 
-def _label_position(head: Rows) -> int | None:
+def label_position(head: Rows) -> int | None:
     """The first or last column, if it reads as labels and the first row reads as data, not as names."""
 
     def rank(at: int) -> tuple[bool, int, int]:
@@ -225,3 +286,21 @@ def _label_position(head: Rows) -> int | None:
     words = max(len(cell.split()) for cell in head[0])
     few = len(others) < 10 and not any(map(is_number, others))
     return at if " " not in first and words >= (2 if few else 4) else None
+
+
+def reads_as_labels(column: Sequence[str]) -> bool:
+    """Labels are numbers, or they come again."""
+    cells = [cell.strip() for cell in column if cell.strip()]
+    return len(cells) > 1 and (all(map(is_number, cells)) or 3 * len(set(cells)) <= 2 * len(cells))
+
+
+def has_label_column(rows: Rows) -> bool:
+    """Whether the first or last column reads as labels. Copies of a row count once."""
+    distinct = set(map(tuple, rows))
+    return any(reads_as_labels([row[at] for row in distinct]) for at in (0, -1))
+
+
+def warn_of_unused_flags(request: Request, where: str) -> None:
+    """No error, since the flags serve all files of a run."""
+    if request.options.text_columns or (request.labels and request.options.label_column):
+        log.warning("%s has no columns to choose from, so the column flags do not apply to it.", where)

@@ -1,69 +1,154 @@
-"""CSV and TSV: the separator, the header, and whether a quote is text.
+"""CSV, TSV and tables in plain text: the separator, the header, and rows of the header's width."""
 
-Corpora write TSV with no quoting at all, while spreadsheets and pandas quote it as they do CSV. So each row
-that opens a quote is read both ways. A reading that does not give the header's width is out; when both
-fit, the habit of the file's first rows decides. A stray quote therefore never swallows later rows.
-"""
-
-import csv
 import logging
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from tutelage_core.errors import DataError
-from tutelage_core.tables import columns
+from tutelage_core.tables import columns, headers
 from tutelage_core.tables.cells import runs_as_formula
-from tutelage_core.tables.limits import HEAD_ROWS
+from tutelage_core.tables.limits import take_head
+from tutelage_core.tables.quoting import first_width, quotes_cells, split_line, split_loosely, split_rows
 from tutelage_core.tables.records import Request, Table
 
 log = logging.getLogger("tutelage")
 
 SEPARATORS = ",\t;|"
 _WHOLE_LINE = "\x1f"  # a separator that no text has
-_MOST_LINES_IN_A_ROW = 10_000
-csv.field_size_limit(max(csv.field_size_limit(), 2**30))
+
+Numbered = Iterator[tuple[int, list[str]]]
 
 
 def open_delimited(lines: Iterator[str], file: str, usual: str, request: Request) -> Table | None:
     """`usual` is the separator that the file's name suggests. None for a file with no rows."""
-    head: list[str] = []
-    for line in lines:
-        head.append(line)
-        if len(head) >= HEAD_ROWS and line.strip():
-            break
+    head = take_head(lines)
     if head and (declared := re.fullmatch(r'"?sep=(.)"?', head[0])):  # Excel's hint
         usual, head[0] = declared[1], ""
     if not any(line.strip(SEPARATORS + " ") for line in head):
         return None
-    separator, header = _find_layout(head, usual, request)
     place = f"{file}, line"
+    separator, header = _find_named(head, usual, request) or (
+        _find_separator(head, usual, request, file),
+        None,
+    )
+    start = next(at for at, line in enumerate(head) if line.strip(separator + " "))
+    first_rows = split_loosely([line for line in head[start:] if line.strip()], separator)
+    if header is None and headers.starts_with_names(first_rows, request, f"{place} {start + 1}"):
+        header = start
+    cells, unnamed = None, 0
     if header is None:
-        start = next(at for at, line in enumerate(head) if line.strip(separator + " "))
-        cells = None
-        width = _first_width(head[start:], separator)
+        width = first_width(head[start:], separator)
     else:
         start, cells = header + 1, [cell.strip() for cell in split_line(head[header], separator)]
-        while not cells[-1]:
+        while len(cells) > 1 and not cells[-1]:
             cells.pop()
+            unnamed += 1
         width = len(cells)
         if titles := sum(bool(line.strip(separator + " ")) for line in head[:header]):
             log.info("%s: the header is on line %d; skipped %d above it.", file, start, titles)
-    quoted = separator != "\t" or _quotes_cells(head[start if header is None else header :], width)
+    quoted = separator != "\t" or quotes_cells(head[start if header is None else header :], width, place)
 
-    def rows(source: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-        return _rows(iter(source), start, separator, width, quoted)
+    def rows(source: Iterable[str]) -> Numbered:
+        return split_rows(iter(source), start, separator, width, quoted, place)
 
+    body = rows(chain(head[start:], lines))
     if cells is None:
         sample = [row[:width] for _, row in rows(head[start:])]
         names, chosen = columns.by_position(sample, request, f"{place} {start + 1}")
     else:
         names, chosen = cells, columns.by_name(cells, request, f"{place} {start}")
-    body = _checked(rows(chain(head[start:], lines)), names, cells, place)
+    if unnamed:
+        ends = None if width - 1 in (*chosen.texts, chosen.pair) else _ends(rows(head[start:]), width)
+        body = _unspilled(body, range(width, width + unnamed), separator, ends, place)
+    body = _checked(body, names, cells, place)
     if header is not None and _is_ours(names, head[header]):
         names, body = _unguarded(names), ((number, _unguarded(row)) for number, row in body)
     return Table(place, names, chosen, body)
+
+
+def _find_named(head: list[str], usual: str, request: Request) -> tuple[str, int] | None:
+    """The separator and the index of a header line that has a known name."""
+    found = []
+    for separator in dict.fromkeys(usual + SEPARATORS):
+        rows = [split_line(line, separator) for line in head[:200]]
+        at = headers.find_header(rows, request)
+        if at is not None and (len(rows[at]) < 2 or _fits_below(rows[at], head[at + 1 :], separator)):
+            found.append((columns.known_roles(rows[at], request), len(rows[at]) > 1, separator, at))
+    if not found:
+        return None
+    _, several, separator, at = max(found, key=lambda layout: layout[:2])
+    return separator if several or usual == "\t" else _WHOLE_LINE, at
+
+
+def _fits_below(header: list[str], lines: list[str], separator: str) -> bool:
+    """A first text such as "Review, in short: dull" is no header when no later line has its separator."""
+    below = [line for line in lines if line.strip()]
+    return not below or any(separator in line for line in below) or " " not in "".join(header).strip()
+
+
+def _find_separator(head: list[str], usual: str, request: Request, file: str) -> str:
+    """Of a file with no known header. Where the separator may be punctuation, the rows must show a table."""
+    if usual == "\t":
+        return shown_separator(head, request) or "\t"
+    lines = [line for line in head if line.strip()]
+    for separator in dict.fromkeys(usual + SEPARATORS):
+        if not (rows := _even_rows(lines, separator)):
+            continue
+        if request.labels or request.pairs or separator == "\t" or _asks_for_columns(request, len(rows[0])):
+            return separator
+        if not _is_punctuation(lines, separator):
+            if len(rows) > 2:
+                return separator
+        elif len(rows[0]) == 2 and columns.has_label_column(rows):
+            raise DataError(
+                f"{file} has no header, and {lines[0]!r:.60} could be one text, or a label and a text. "
+                "Give --layout lines for whole lines, or the text's position, such as --text-column 2."
+            )
+    return usual if request.labels else _WHOLE_LINE
+
+
+def shown_separator(head: list[str], request: Request) -> str | None:
+    """The separator of a table with no header, where the file's name does not vouch for one."""
+    lines = [line for line in head if line.strip()]
+    for separator in "\t" if _even_rows(lines, "\t") else SEPARATORS:
+        rows = _even_rows(lines, separator)
+        if not rows or _is_punctuation(lines, separator):
+            continue
+        if _asks_for_columns(request, len(rows[0])):
+            return separator
+        words = separator == "\t" and len(rows) > 1 and all(len(row[0].split()) == 1 for row in rows)
+        if (
+            len(rows[0]) == 2
+            and (words or columns.has_label_column(rows))
+            and columns.label_position(rows) is not None
+        ):
+            return separator
+    return None
+
+
+def _asks_for_columns(request: Request, width: int) -> bool:
+    options = request.options
+    names = options.text_columns
+    return (
+        bool(names and all(map(str.isdecimal, names)))
+        or options.header == "yes"
+        or request.learned.width == width
+    )
+
+
+def _even_rows(lines: list[str], separator: str) -> list[list[str]]:
+    """The rows of the commonest width, if most have it and it is two or more."""
+    rows = split_loosely(lines, separator)
+    [(width, count)] = Counter(map(len, rows)).most_common(1) or [(0, 0)]
+    return [row for row in rows if len(row) == width] if width > 1 and count >= 0.7 * len(rows) else []
+
+
+def _is_punctuation(lines: list[str], separator: str) -> bool:
+    """People put a space after a comma, and programs do not."""
+    tight = re.compile(re.escape(separator) + r'(?! +[^" ])')
+    return separator != "\t" and 2 * sum(bool(tight.search(line)) for line in lines) < len(lines)
 
 
 def _is_ours(names: list[str], header: str) -> bool:
@@ -76,127 +161,34 @@ def _unguarded(row: list[str]) -> list[str]:
     return [cell[1:] if cell.startswith("'") and runs_as_formula(cell) else cell for cell in row]
 
 
-def split_line(line: str, separator: str) -> list[str]:
-    return _parse([line], separator) or line.split(separator)
+def _ends(rows: Numbered, width: int) -> set[str]:
+    return {row[width - 1] for _, row in rows if len(row) >= width and not columns.filled(row[width:])}
 
 
-def _parse(lines: Iterable[str], separator: str) -> list[str] | None:
-    """The first row by the rules of CSV, or None where it breaks them."""
-    try:
-        return next(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=separator != "\t"))
-    except (csv.Error, StopIteration):
-        return None
+def _unspilled(rows: Numbered, unnamed: range, separator: str, ends: set[str] | None, place: str) -> Numbered:
+    """Cells under the header's unnamed last columns are the rest of a text that stands before them.
+
+    After another column they are notes, if that column holds one of its usual `ends`: no cell has then moved.
+    """
+    last, count, first = unnamed.start - 1, 0, 0
+    for number, row in rows:
+        spilled = columns.filled(row[unnamed.start :]) and not columns.filled(row[unnamed.stop :])
+        if spilled and (ends is None or row[last] in ends):
+            count, first = count + 1, first or number
+            row[last:] = [separator.join(row[last:]).rstrip(separator) if ends is None else row[last]]
+        yield number, row
+    if count:
+        done = "joined to the text" if ends is None else "not read"
+        log.warning(
+            "Rows with cells under unnamed columns, which are %s: %d, first at %s %d.",
+            done,
+            count,
+            place,
+            first,
+        )
 
 
-def _find_layout(head: list[str], usual: str, request: Request) -> tuple[str, int | None]:
-    """The separator, and the index of the header line if there is one."""
-    separators = list(dict.fromkeys(usual + SEPARATORS))
-    found = []
-    for separator in separators:
-        rows = [split_line(line, separator) for line in head[:200]]
-        at = columns.find_header(rows, request)
-        if at is not None and (at > 0 or len(rows[at]) < 2 or _fits_below(rows[at], head[1:], separator)):
-            found.append((columns.known_roles(rows[at], request), len(rows[at]) > 1, separator, at))
-    if found:
-        _, several, separator, at = max(found, key=lambda layout: layout[:2])
-        return separator if several or usual == "\t" else _WHOLE_LINE, at
-    lines = [line for line in head if line.strip()]
-    # Where the separator may be punctuation, it takes a few rows to show a table.
-    for separator in "\t" if usual == "\t" else separators:
-        widths = Counter(len(row) for row in _loosely(lines, separator))
-        width, count = widths.most_common(1)[0]
-        enough = request.labels or request.pairs or separator == "\t" or count > 2
-        if width > 1 and count >= 0.7 * widths.total() and enough:
-            return separator, None
-    return usual if usual == "\t" or request.labels else _WHOLE_LINE, None
-
-
-def _fits_below(header: list[str], lines: list[str], separator: str) -> bool:
-    """A first text such as "Review, in short: dull" is no header when no later line has its separator."""
-    below = [line for line in lines if line.strip()]
-    return not below or any(separator in line for line in below) or " " not in "".join(header).strip()
-
-
-def _loosely(lines: list[str], separator: str) -> list[list[str]]:
-    if separator != "\t":
-        try:
-            return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            pass
-    return [split_line(line, separator) for line in lines]
-
-
-def _first_width(lines: list[str], separator: str) -> int:
-    """The width of a table with no header: that of its first row, less columns that are always blank."""
-    literal = lines[0].split(separator)
-    parsed = _parse((line + "\n" for line in lines), separator)
-    width = len(literal if parsed is None or (separator == "\t" and len(literal) > len(parsed)) else parsed)
-    rows = _loosely(lines, separator)
-    while width > 1 and not any(columns.filled(row[width - 1 :]) for row in rows):
-        width -= 1
-    return width
-
-
-def _quotes_cells(head: list[str], width: int) -> bool | None:
-    """Whether a TSV file quotes as CSV does; None when its first rows do not show."""
-    if all(re.fullmatch(r'"[^"]*"', cell) for cell in head[0].split("\t")) and width > 1:
-        return True
-    bare = needed = 0
-    for number, row in _rows(iter(head), 0, "\t", width, None):
-        if '"' in head[number - 1]:
-            literal = head[number - 1].split("\t")
-            needed += row != literal
-            bare += row == literal and not all(re.fullmatch(r'"[^"]*"|[^"]*', cell) for cell in row)
-    return needed > bare if needed or bare else None
-
-
-def _rows(
-    lines: Iterator[str], number: int, separator: str, width: int, quoted: bool | None
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the number of its first line; `number` lines came before."""
-    waiting: deque[str] = deque()
-    opening = re.compile(f'(?:^|{re.escape(separator)}){"" if separator == chr(9) else " *"}"')
-    blank = separator + " \t\xa0\u3000"
-
-    def following(taken: list[str]) -> Iterator[str]:
-        yield taken[0] + "\n"
-        while len(taken) < _MOST_LINES_IN_A_ROW:
-            line = waiting.popleft() if waiting else next(lines, None)
-            if line is None:
-                return
-            taken.append(line)
-            yield line + "\n"
-
-    def fits(row: list[str]) -> bool:
-        return len(row) >= width and not columns.filled(row[width:])
-
-    while (line := waiting.popleft() if waiting else next(lines, None)) is not None:
-        number += 1
-        if '"' not in line or not opening.search(line):
-            if line.strip(blank):
-                yield number, line.split(separator)
-            continue
-        taken = [line]
-        parsed = _parse(following(taken), separator)
-        if parsed is not None and not (quoted and fits(parsed)):
-            if all(fits(other.split(separator)) for other in taken if other.strip()):
-                # Writers quote a cell only for a quote inside it, and Excel for a comma too.
-                needed = len(taken) == 1 and fits(parsed) and re.search('[",]', "".join(parsed))
-                parsed = parsed if quoted is None and needed else None
-            elif not fits(parsed) and fits(line.split(separator)):
-                parsed = None
-        if parsed is None:
-            waiting.extendleft(reversed(taken[1:]))
-            yield number, line.split(separator)
-            continue
-        if width == 1 or columns.filled(parsed):
-            yield number, parsed
-        number += len(taken) - 1
-
-
-def _checked(
-    rows: Iterator[tuple[int, list[str]]], names: Sequence[str], header: list[str] | None, place: str
-) -> Iterator[tuple[int, list[str]]]:
+def _checked(rows: Numbered, names: Sequence[str], header: list[str] | None, place: str) -> Numbered:
     width = len(names)
     for number, row in rows:
         if len(row) != width:

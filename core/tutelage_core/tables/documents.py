@@ -1,31 +1,41 @@
 """Rows that carry their own names: JSON Lines, JSON, and lists and data frames from Python."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
 from tutelage_core.errors import DataError
-from tutelage_core.tables import columns
+from tutelage_core.tables import columns, limits
+from tutelage_core.tables.label_studio import flat_tasks, is_task
 from tutelage_core.tables.limits import HEAD_ROWS
 from tutelage_core.tables.records import Request, Table, TableOptions
+
+log = logging.getLogger("tutelage")
 
 Items = Iterator[tuple[int, Any]]
 
 
 def open_json(lines: Iterator[str], file: str, request: Request) -> Table | None:
     """One value a line or one document, whichever the content is: both go by either extension."""
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    first_lines = limits.take_head(lines)
+    numbered = ((number, line) for number, line in enumerate(chain(first_lines, lines), 1) if line.strip())
     head = list(islice(numbered, 2))
     if not head:
         return None
     if len(head) == 2 and _is_whole(head[0][1]):
         items = ((number, _loads(line, file, number)) for number, line in chain(head, numbered))
-        return _open_items(items, f"{file}, line", request)
-    text, last = [], 0
+        return _open_items(items, f"{file}, line", request, max(len(first_lines), 1))
+    text, last, size = [], 0, 0
     for number, line in chain(head, numbered):
         text.append("\n" * (number - last) + line)  # keeps the line numbers for an error
-        last = number
+        last, size = number, size + len(text[-1])
+        if size > limits.LONGEST_DOCUMENT:
+            raise DataError(
+                f"{file} is longer than the limit of {limits.LONGEST_DOCUMENT:,} characters for a JSON "
+                "document. Save it as JSON Lines, with one object on each line."
+            )
     document = _loads("".join(text), file, 0)
     return _open_items(enumerate(_document_rows(document, request), 1), f"{file}, record", request)
 
@@ -50,7 +60,7 @@ def _loads(text: str, file: str, first_line: int) -> Any:
 
 
 def _document_rows(document: Any, request: Request) -> Iterable[Any]:
-    if not isinstance(document, dict):
+    if not isinstance(document, dict) or is_task(document):
         return document if isinstance(document, list) else [document]
     if {"columns", "data"} <= document.keys():  # pandas, orient="split"
         return (dict(zip(document["columns"], row, strict=False)) for row in document["data"])
@@ -94,9 +104,13 @@ def open_python(rows: Any, request: Request) -> Table | None:
     return _open_items(enumerate(python_rows(rows), 1), "the given rows, row", request)
 
 
-def _open_items(items: Items, place: str, request: Request) -> Table | None:
+def _open_items(items: Items, place: str, request: Request, head_rows: int = HEAD_ROWS) -> Table | None:
+    first = list(islice(items, 1))
+    items = chain(first, items)
+    if first and is_task(first[0][1]):
+        items = flat_tasks(items, place)
     # Gold is held in memory anyway, and its first label may come late.
-    head = list(items if request.labels else islice(items, HEAD_ROWS))
+    head = list(items if request.labels else islice(items, head_rows))
     if not head:
         return None
     where, everything = f"{place} {head[0][0]}", chain(head, items)
@@ -107,8 +121,7 @@ def _open_items(items: Items, place: str, request: Request) -> Table | None:
             spellings.setdefault(columns.plain_name(key), key)
         names = list(spellings.values())
         chosen = columns.by_name(names, request, where)
-        needed = [*chosen.texts[:1], *([] if chosen.pair is None else [chosen.pair])]
-        return Table(place, names, chosen, _mapped(everything, names, needed, place), objects=True)
+        return Table(place, names, chosen, _mapped(everything, names, chosen.texts, place), objects=True)
     width = len(_as_cells(head[0][1]))
     paired = request.pairs or (request.pairs is None and width == 3)
     names = ["text", *["text_pair"] * paired]
@@ -118,7 +131,11 @@ def _open_items(items: Items, place: str, request: Request) -> Table | None:
     return Table(place, names, columns.by_name(names, unnamed, where), _positional(everything, names, place))
 
 
-def _mapped(items: Items, names: list[str], needed: list[int], place: str) -> Iterator[tuple[int, list[Any]]]:
+def _mapped(
+    items: Items, names: list[str], texts: Sequence[int], place: str
+) -> Iterator[tuple[int, list[Any]]]:
+    """A key that is missing is the same as one that is null."""
+    textless, first = 0, 0
     known, plain = set(names), [columns.plain_name(name) for name in names]
     for number, item in items:
         if not isinstance(item, Mapping):
@@ -126,10 +143,18 @@ def _mapped(items: Items, names: list[str], needed: list[int], place: str) -> It
         keys, cells = names, item
         if not known.issuperset(item):
             keys, cells = plain, {columns.plain_name(str(key)): value for key, value in item.items()}
-        for at in needed:
-            if keys[at] not in cells:
-                raise DataError(f"{place} {number} has no {names[at]!r}. Add it, or remove the row.")
-        yield number, [*map(cells.get, keys), item]
+        row = [*map(cells.get, keys), item]
+        if row[texts[0]] is None and all(row[at] is None for at in texts):
+            textless, first = textless + 1, first or number
+        yield number, row
+    if textless:
+        log.warning(
+            "Rows with no %r, read as blank texts: %d, first at %s %d.",
+            names[texts[0]],
+            textless,
+            place,
+            first,
+        )
 
 
 def _as_cells(item: Any) -> Sequence[Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tutelage_core.errors import DataError
-from tutelage_core.tables import columns
+from tutelage_core.tables import columns, limits
 from tutelage_core.tables.records import Request, Table
 from tutelage_core.tables.streams import open_bytes
 
@@ -26,7 +26,7 @@ def open_parquet(part: Path, request: Request) -> Table:
             raise damaged(error) from error
     names = list(schema.names)
     chosen = columns.by_name(names, request, str(part))
-    used = {*chosen.texts, chosen.pair, *chosen.labels}
+    used = {*chosen.texts, chosen.pair, *chosen.labels, chosen.verdict}
     wanted = [name for at, name in enumerate(names) if request.cells or at in used]
     classes = {names[at]: _class_names(schema, names[at]) for at in chosen.labels}
 
@@ -40,12 +40,29 @@ def open_parquet(part: Path, request: Request) -> Table:
         with open_bytes(part) as stream:
             try:
                 file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-                for batch in file.iter_batches(4096, columns=wanted, use_threads=False):
+                for batch in file.iter_batches(
+                    _batch_rows(file, wanted, part), columns=wanted, use_threads=False
+                ):
                     yield from zip(*(cells(batch, name) for name in names), strict=False)
             except pyarrow.ArrowException as error:
                 raise damaged(error) from error
 
     return Table(f"{part}, row", names, chosen, enumerate(rows(), 1))
+
+
+def _batch_rows(file: Any, wanted: list[str], part: Path) -> int:
+    """Fewer where the rows are long."""
+    longest = 1
+    for group in map(file.metadata.row_group, range(file.num_row_groups)):
+        chunks = [
+            chunk for chunk in map(group.column, range(group.num_columns)) if chunk.path_in_schema in wanted
+        ]
+        longest = max(
+            longest, sum(chunk.total_uncompressed_size for chunk in chunks) // max(group.num_rows, 1)
+        )
+    if longest > 4 * limits.LONGEST_LINE:  # a character has four bytes at most
+        raise limits.too_long(f"A row of {part}")
+    return min(4096, max(1, limits.LONGEST_LINE // longest))
 
 
 def _class_names(schema: Any, column: str) -> list[str]:

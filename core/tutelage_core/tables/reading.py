@@ -2,13 +2,16 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tutelage_core.column_names import ColumnNames
 from tutelage_core.errors import DataError
-from tutelage_core.tables.cells import as_label, as_text, ticked
+from tutelage_core.tables import limits
+from tutelage_core.tables.cells import as_label, as_scores, as_text
 from tutelage_core.tables.documents import open_python, python_rows
+from tutelage_core.tables.folders import files_are_texts, in_class_folders, open_files
 from tutelage_core.tables.formats import open_table
 from tutelage_core.tables.records import Label, Record, Request, Row, Source, Table, TableOptions
 from tutelage_core.tables.sources import find_parts
@@ -39,18 +42,29 @@ def read_records(
     the model was trained on.
     """
     request = Request(options or TableOptions(), labels, pairs, cells, learned or ColumnNames())
+    rejected = []
     for table in _tables(source, request):
-        names, read = _distinct(table.names), table.column_names
+        names, read, verdict = _distinct(table.names), table.column_names, table.columns.verdict
         for number, values in table.rows:
+            if verdict is not None and str(values[verdict]) in ("reject", "ignore"):
+                rejected.append(f"{table.place} {number}")
+                continue
             label = _label(table, number, values) if labels else None
             kept = None
             if cells:
                 kept = values[-1] if table.objects else dict(zip(names, values, strict=True))
             yield Record(_row(table, number, values), label, table.place, number, kept, read)
+    if rejected:
+        log.warning(
+            "Rows whose answer is reject or ignore are left out: %d, first at %s.", len(rejected), rejected[0]
+        )
 
 
 def content_digest(source: Source, options: TableOptions | None = None, *, labels: bool = False) -> str:
-    """Changes when the content does, and not when a file is moved, touched or gzipped."""
+    """Changes when the content does, and not when a file is moved, touched or packed.
+
+    Where a source that is read with its `labels` has a folder for each class, the folders' names are content.
+    """
     digest = hashlib.sha256()
     parts = find_parts(source)
     if parts is None:
@@ -58,7 +72,10 @@ def content_digest(source: Source, options: TableOptions | None = None, *, label
             raise DataError("These rows are read more than once, which an iterator cannot be. Pass a list.")
         for row in python_rows(source):
             digest.update(ascii(row.tolist() if hasattr(row, "tolist") else row).encode() + b"\n")
+    by_folder = labels and parts and files_are_texts(parts, Request(options or TableOptions(), True, None))
     for part in parts or []:
+        if by_folder:
+            digest.update(os.fsencode(part.absolute().parent.name) + b"\0")
         if part == STDIN or not part.is_file():
             raise DataError(
                 f"{name_of(part)} is a pipe, and this job reads it twice. Save it to a file first."
@@ -74,6 +91,11 @@ def _tables(source: Source, request: Request) -> Iterator[Table]:
     parts = find_parts(source)
     if parts is None and (table := open_python(source, request)):
         yield table
+    if parts and files_are_texts(parts, request):
+        yield from open_files(parts, request)
+        return
+    if parts and not (request.labels or request.options.layout) and in_class_folders(parts):
+        log.info("Each line of these files is a row. For a row from each file, give --layout files.")
     for part in parts or []:
         if table := open_table(part, request):
             yield table
@@ -103,6 +125,8 @@ def _row(table: Table, number: int, cells: Sequence[Any]) -> Row:
 
 
 def _text(table: Table, number: int, cell: Any) -> str:
+    if type(cell) is str and len(cell) > limits.LONGEST_LINE:
+        raise limits.too_long(f"{table.place} {number}")
     if type(cell) is str and cell.isascii():
         return cell
     try:
@@ -122,6 +146,6 @@ def _label(table: Table, number: int, cells: Sequence[Any]) -> Label:
     try:
         if len(positions) == 1:
             return as_label(cells[positions[0]])
-        return ticked([table.names[at] for at in positions], [cells[at] for at in positions])
+        return as_scores([table.names[at] for at in positions], [cells[at] for at in positions])
     except ValueError as error:
         raise DataError(f"{table.place} {number}: {error}") from None

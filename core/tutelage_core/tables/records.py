@@ -11,8 +11,17 @@ from tutelage_core.options import option
 # A file, glob, folder, hf:// address or "-"; a list of those; or rows: a list or a data frame.
 Source = str | os.PathLike[str] | Iterable[Any]
 
-# One label or value as written, a list of labels, or None where the cell is blank.
-Label = str | tuple[str, ...] | None
+
+@dataclass(frozen=True)
+class Scores:
+    """A number for each class: 0 or 1, a probability or a logit."""
+
+    names: tuple[str, ...]
+    values: tuple[float, ...]
+
+
+# One label or value as written, a list of labels, scores, or None where the cell is blank.
+Label = str | tuple[str, ...] | Scores | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +33,21 @@ class TableOptions:
     )
     pair_column: str | None = option(None, "The second text's column, for sentence pairs.", "NAME")
     label_column: str | None = option(
-        None, "The label's column; or A,B,C for one 0/1 column a label.", "NAME"
+        None, "The label's column; or A,B,C or 'prob_*' for one column a label.", "NAME"
+    )
+    label_values: Literal["probabilities", "logits", "classes"] | None = option(
+        None, "What the numbers in a label's list or columns are, where the file does not show it."
+    )
+    header: Literal["yes", "no"] | None = option(
+        None, "Whether a table starts with its columns' names, where the file does not show it."
     )
     sheet: str | None = option(None, "The sheet of an xlsx workbook.", "NAME")
     encoding: str = option("utf-8-sig", "For text files that are not UTF-8, such as cp1252.", "NAME")
-    layout: Literal["ernie"] | None = option(None, "Read files as ERNIE's folder holds them.", typed=None)
+    layout: Literal["lines", "files", "ernie"] | None = option(
+        None,
+        "lines: each line of unlabeled text is one text. files: each file is, and its folder the label.",
+        typed=Literal["lines", "files"],
+    )
     text_columns: tuple[str, ...] = option((), "The same as text_column, always as a tuple.", typed=None)
 
     def __post_init__(self) -> None:
@@ -74,12 +93,13 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in a row. Several `labels` are one 0/1 column for each label."""
+    """Positions in a row. Several `labels` are one column for each label. A `verdict` may reject them."""
 
     texts: tuple[int, ...]
     pair: int | None = None
     labels: tuple[int, ...] = ()
     teacher_text: int | None = None
+    verdict: int | None = None
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import logging
 import warnings
+import zipfile
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from tutelage_core.errors import DataError, TutelageError
-from tutelage_core.tables import columns
+from tutelage_core.tables import columns, headers, limits
 from tutelage_core.tables.cells import as_text
 from tutelage_core.tables.limits import HEAD_ROWS
 from tutelage_core.tables.records import Request, Table
@@ -23,7 +24,11 @@ def open_workbook(part: Path, request: Request) -> Table | None:
     place = f"{part}, row"
     if not any(map(columns.filled, head)):
         return None
-    header = columns.find_header(head, request)
+    header = headers.find_header(head, request)
+    first = next(at for at, row in enumerate(head) if columns.filled(row))
+    padded = [row + [""] * (len(head[first]) - len(row)) for row in head if columns.filled(row)]
+    if header is None and headers.starts_with_names(padded, request, f"{place} {first + 1}"):
+        header = first
     start = 0 if header is None else header + 1
     # A table may stand anywhere on its sheet.
     sample = [row for row in head[max(start - 1, 0) :] if columns.filled(row)]
@@ -50,9 +55,10 @@ def _sheet_rows(part: Path, request: Request) -> Iterator[list[str]]:
 
     with open_bytes(part) as stream:
         try:
+            _refuse_long_cells(stream, part)
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions, never about cells
                 book = load_workbook(stream, read_only=True, data_only=True)
-            yield from _cells(_choose_sheet(book.worksheets, part, request))
+            yield from _cells(_choose_sheet(book.worksheets, part, request), part)
         except TutelageError:
             raise
         except Exception as error:  # the zip, XML and workbook layers each have their own
@@ -62,12 +68,29 @@ def _sheet_rows(part: Path, request: Request) -> Iterator[list[str]]:
             ) from error
 
 
-def _cells(sheet: Any) -> Iterator[list[str]]:
+def _refuse_long_cells(stream: IO[bytes], part: Path) -> None:
+    """openpyxl would load such a cell whole. It is a long stretch of XML with no tag."""
+    with zipfile.ZipFile(stream) as archive:
+        for member in archive.infolist():
+            if member.filename.endswith(".xml") and member.file_size > limits.LONGEST_LINE:
+                with archive.open(member) as xml:
+                    while len(block := xml.read(limits.LONGEST_LINE)) == limits.LONGEST_LINE:
+                        if b"<" not in block:
+                            raise limits.too_long(f"A cell of {part}")
+
+
+def _cells(sheet: Any, part: Path) -> Iterator[list[str]]:
     from openpyxl.utils.escape import unescape
 
     sheet.reset_dimensions()  # some writers declare a size that leaves rows out
-    for row in sheet.iter_rows():
-        yield [unescape(_shown(cell)).replace("\r\n", "\n") for cell in row]
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        used = [cell for cell in row if cell.value is not None]
+        if used and used[-1].column > limits.MOST_COLUMNS:
+            raise limits.too_wide(f"{part}, row {number}, at {used[-1].coordinate},")
+        cells = [""] * (used[-1].column if used else 0)
+        for cell in used:
+            cells[cell.column - 1] = unescape(_shown(cell)).replace("\r\n", "\n")
+        yield cells
 
 
 def _shown(cell: Any) -> str:
@@ -86,11 +109,13 @@ def _choose_sheet(sheets: list[Any], part: Path, request: Request) -> Any:
         if wanted.isdecimal() and 1 <= int(wanted) <= len(sheets):
             return sheets[int(wanted) - 1]
         raise DataError(f"{part} has no sheet {wanted!r}. Give --sheet one of {listing}.")
-    heads = {sheet: list(islice(_cells(sheet), 50)) for sheet in sheets if sheet.sheet_state == "visible"}
+    heads = {
+        sheet: list(islice(_cells(sheet, part), 50)) for sheet in sheets if sheet.sheet_state == "visible"
+    }
     used = [sheet for sheet, head in heads.items() if any(map(columns.filled, head))]
     if len(used) <= 1:
         return (used or sheets)[0]
-    tables = [sheet for sheet in used if columns.find_header(heads[sheet], request) is not None]
+    tables = [sheet for sheet in used if headers.find_header(heads[sheet], request) is not None]
     if len(tables) != 1:
         raise DataError(f"{part} has several sheets: {listing}. Choose one with --sheet.")
     log.info("%s: reading sheet %r of %s.", part, tables[0].title, listing)

@@ -1,0 +1,125 @@
+"""From lines to cells: whether a quote opens a cell or is text.
+
+Corpora write TSV with no quoting at all, while spreadsheets and pandas quote it as they do CSV. So each row
+that opens a quote is read both ways. A reading that does not give the header's width is out; when both
+fit, the habit of the file's first rows decides. A stray quote therefore never swallows later rows.
+"""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from tutelage_core.tables import columns, limits
+
+csv.field_size_limit(max(csv.field_size_limit(), 2**30))
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    return _parse([line], separator) or line.split(separator)
+
+
+def _parse(lines: Iterable[str], separator: str) -> list[str] | None:
+    """The first row by the rules of CSV, or None where it breaks them."""
+    try:
+        return next(csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=separator != "\t"))
+    except (csv.Error, StopIteration):
+        return None
+
+
+def _doubled(line: str) -> str:
+    return re.sub(r'\\(["\\])', lambda found: '""' if found[1] == '"' else "\\", line)
+
+
+def split_loosely(lines: list[str], separator: str) -> list[list[str]]:
+    if separator != "\t":
+        try:
+            return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            pass
+    return [split_line(line, separator) for line in lines]
+
+
+def first_width(lines: list[str], separator: str) -> int:
+    """The width of a table with no header: that of its first row, less columns that are always blank."""
+    literal = lines[0].split(separator)
+    parsed = _parse((line + "\n" for line in lines), separator)
+    width = len(literal if parsed is None or (separator == "\t" and len(literal) > len(parsed)) else parsed)
+    rows = split_loosely(lines, separator)
+    while width > 1 and not any(columns.filled(row[width - 1 :]) for row in rows):
+        width -= 1
+    return width
+
+
+def quotes_cells(head: list[str], width: int, place: str) -> bool | None:
+    """Whether a TSV file quotes as CSV does; None when its first rows do not show."""
+    if all(re.fullmatch(r'"[^"]*"', cell) for cell in head[0].split("\t")) and width > 1:
+        return True
+    bare = needed = 0
+    for number, row in split_rows(iter(head), 0, "\t", width, None, place):
+        if '"' in head[number - 1]:
+            literal = head[number - 1].split("\t")
+            needed += row != literal
+            bare += row == literal and not all(re.fullmatch(r'"[^"]*"|[^"]*', cell) for cell in row)
+    return needed > bare if needed or bare else None
+
+
+def split_rows(
+    lines: Iterator[str], number: int, separator: str, width: int, quoted: bool | None, place: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with the number of its first line; `number` lines came before."""
+    waiting: deque[str] = deque()
+    opening = re.compile(f'(?:^|{re.escape(separator)}){"" if separator == chr(9) else " *"}"')
+    blank = separator + " \t\xa0\u3000"
+
+    unclosed_until = 0  # a search for a closing quote found none up to this line
+
+    def following(taken: list[str]) -> Iterator[str]:
+        nonlocal unclosed_until
+        size = 0
+        for line in taken:
+            size += len(line) + 1
+            yield line + "\n"
+        while number >= unclosed_until:
+            if size > limits.LONGEST_LINE and (
+                quoted or not all(fits(each.split(separator)) for each in taken)
+            ):
+                raise limits.too_long(f"{place} {number}", "Cut the text, or close the quote that it opens.")
+            more = None if size > limits.LONGEST_LINE else waiting.popleft() if waiting else next(lines, None)
+            if more is None:
+                unclosed_until = number + len(taken)
+                return
+            taken.append(more)
+            size += len(more) + 1
+            yield more + "\n"
+
+    def fits(row: list[str]) -> bool:
+        return len(row) >= width and not columns.filled(row[width:])
+
+    while (line := waiting.popleft() if waiting else next(lines, None)) is not None:
+        number += 1
+        if '"' not in line or not opening.search(line):
+            if line.strip(blank):
+                yield number, line.split(separator)
+            continue
+        taken = [line]
+        parsed = _parse(following(taken), separator)
+        if (parsed is None or not fits(parsed)) and any('\\"' in each for each in taken):
+            # Spark and databases write a quote inside a cell as \".
+            waiting.extendleft(reversed(taken[1:]))
+            taken, unclosed_until = [line], 0
+            parsed = _parse(map(_doubled, following(taken)), separator)
+        if parsed is not None and not (quoted and fits(parsed)):
+            if all(fits(other.split(separator)) for other in taken if other.strip()):
+                # Writers quote a cell only for a quote inside it, and Excel for a comma too.
+                needed = len(taken) == 1 and fits(parsed) and re.search('[",]', "".join(parsed))
+                parsed = parsed if quoted is None and needed else None
+            elif not fits(parsed) and fits(line.split(separator)):
+                parsed = None
+        if parsed is None:
+            waiting.extendleft(reversed(taken[1:]))
+            yield number, line.split(separator)
+            continue
+        if width == 1 or columns.filled(parsed):
+            yield number, parsed
+        number += len(taken) - 1
