@@ -153,6 +153,7 @@ def _read(
     if source is None:
         return Decided([]), []
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the given rows"
+    options = options or TableOptions()
     labelled, unlabeled, textless = [], [], []
     for record in read_records(source, options, labels=True, pairs=pairs, learned=learned):
         if not (record.row.text.strip() or (record.row.pair or "").strip()):
@@ -167,16 +168,16 @@ def _read(
             "text without labels goes to --unlabeled."
         )
     refuse_totals(labelled)
-    if not (options and (options.header == "no" or options.layout == "ernie")):
+    if options.header != "no" and options.layout != "ernie":
         refuse_header(labelled)
-    decided = read_scores(read_printed(labelled), kind, options and options.label_values)
+    decided = read_scores(read_printed(labelled), kind, options.label_values)
     if (kind or decided.kind) == "single_label" and any(record.label == () for record in decided.records):
         blank = [record.label == () for record in decided.records]
         unlabeled += [record.row for record in compress(labelled, blank)]
         if all(blank):
             raise DataError(f"All rows of {name} have an empty list of labels. Label some rows.")
         rest = [record for record, empty in zip(labelled, blank, strict=True) if not empty]
-        decided = read_scores(read_printed(rest), kind, options and options.label_values)
+        decided = read_scores(read_printed(rest), kind, options.label_values)
     if textless:
         log.warning(
             "Rows with a label and no text are left out: %d, first at %s.", len(textless), textless[0].where

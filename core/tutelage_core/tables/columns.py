@@ -240,13 +240,11 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
     texts = 2 if request.pairs else 1
     if width == texts and not request.labels:
         return ["text", "text_pair"], Columns((0,), 1)
-    if (
-        width == texts + 1
-        and (label := label_position([row for row in head if len(row) == width])) is not None
-    ):
-        rest = [at for at in range(width) if at != label]
+    found = label_position([row for row in head if len(row) == width]) if width == texts + 1 else None
+    if found is not None:
+        rest = [at for at in range(width) if at != found]
         names = ["text", "text_pair"][:texts]
-        names.insert(label, "label")
+        names.insert(found, "label")
         if request.labels:
             log.info("%s is no header; taking the columns as %s.", where, ", ".join(names))
         else:
@@ -255,10 +253,10 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
                 "--layout lines reads whole lines.",
                 where,
                 ", ".join(names),
-                head[0][label][:30],
+                head[0][found][:30],
             )
         return names, Columns(
-            (rest[0],), rest[1] if request.pairs else None, (label,) if request.labels else ()
+            (rest[0],), rest[1] if request.pairs else None, (found,) if request.labels else ()
         )
     if width <= texts:
         raise DataError(
