@@ -9,7 +9,7 @@ from tutelage_core.errors import UsageError
 _EXTRAS = {
     "student": "cachetools fastapi huggingface_hub joblib onnxruntime openpyxl prometheus_client pyarrow "
     "regex safetensors scipy starlette uvicorn xopen",
-    "cpu": "jinja2 onnx onnxscript tokenizers torch transformers",
+    "cpu": "jinja2 onnx onnxscript openai tokenizers torch transformers",
     "ray": "ray",
 }
 

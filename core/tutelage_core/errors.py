@@ -75,6 +75,24 @@ class EngineError(TutelageError):
     code = "engine_failed"
 
 
+class NoAnswerError(TutelageError):
+    """An LLM refused a row, or wrote no label's name, and the caller needs an answer for every row."""
+
+    code = "no_answer"
+
+
+class LlmError(TutelageError):
+    """An LLM's API can answer no row for now. Its answers so far are stored, and clients do not retry."""
+
+    code = "llm_failed"
+    status = 424
+
+
+class QuotaError(LlmError):
+    code = "quota_spent"
+    status = 402
+
+
 class TeacherChangedError(TutelageError):
     """A reply came from another teacher than the one that the client first met."""
 

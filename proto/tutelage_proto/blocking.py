@@ -69,7 +69,7 @@ class TeacherClient:
         return _result(self._submit(self._client.seen_rows()))
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        return self.label(texts, pairs).logits
+        return self.label(texts, pairs).whole_logits()
 
     def label(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, features: bool = False

@@ -102,13 +102,13 @@ class AsyncTeacherClient:
         return set(map(bytes.fromhex, seen.digests))
 
     async def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        """Float32 `[rows, labels]`, in the order of `texts`."""
-        return (await self.label(texts, pairs)).logits
+        """Float32 `[rows, labels]`, in the order of `texts`. A row with no answer is an error."""
+        return (await self.label(texts, pairs)).whole_logits()
 
     async def label(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, features: bool = False
     ) -> Labeled:
-        """Logits with each row's token count, whether it was cut, and on request its pooled vector."""
+        """Logits with each row's token count, whether it was cut or failed, and on request its vector."""
         whole = Chunk(_strings("texts", texts), None if pairs is None else _strings("pairs", pairs), features)
         if whole.pairs is not None and len(whole.pairs) != len(whole.texts):
             raise UsageError(f"There are {len(whole.texts)} texts and {len(whole.pairs)} pairs.")

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tutelage_core.errors import UsageError
+from tutelage_core.errors import NoAnswerError, UsageError
 from tutelage_core.tasks import Floats, Task, TaskKind
 
 CLIENT_HEADER = "x-client-id"
 REQUEST_HEADER = "x-request-id"
 
-TeacherKind = Literal["classifier", "student", "encoder"]
+TeacherKind = Literal["classifier", "student", "encoder", "nli", "llm"]
 
 # fail_fast: a body of a million wrong items must cost one error, not a million.
 Texts = Annotated[list[str], Field(fail_fast=True)]
@@ -32,21 +32,36 @@ class Labeled(NamedTuple):
     token_counts: NDArray[np.int64]
     truncated: NDArray[np.bool_]
     features: Floats | None = None
+    failed: NDArray[np.bool_] | None = None  # from an LLM: the rows with no answer, whose logits are zeros
+
+    def failures(self) -> NDArray[np.bool_]:
+        """`failed`, from any teacher."""
+        return np.zeros(len(self.logits), np.bool_) if self.failed is None else self.failed
+
+    def whole_logits(self) -> Floats:
+        if self.failed is not None and self.failed.any():
+            raise NoAnswerError(
+                f"The teacher gave no answer for {self.failed.sum():,} of {len(self.failed):,} rows: it "
+                "refused them, or wrote no label's name. Call label(), whose `failed` marks such rows."
+            )
+        return self.logits
 
     def rows(self, start: int, stop: int) -> "Labeled":
-        features = None if self.features is None else self.features[start:stop]
-        return Labeled(
-            self.logits[start:stop], self.token_counts[start:stop], self.truncated[start:stop], features
-        )
+        some = slice(start, stop)
+        features = None if self.features is None else self.features[some]
+        failed = None if self.failed is None else self.failed[some]
+        return Labeled(self.logits[some], self.token_counts[some], self.truncated[some], features, failed)
 
     @staticmethod
     def join(parts: "list[Labeled]") -> "Labeled":
         features = [part.features for part in parts if part.features is not None]
+        may_fail = any(part.failed is not None for part in parts)
         return Labeled(
             np.concatenate([part.logits for part in parts]),
             np.concatenate([part.token_counts for part in parts]),
             np.concatenate([part.truncated for part in parts]),
             np.concatenate(features) if features else None,
+            np.concatenate([part.failures() for part in parts]) if may_fail else None,
         )
 
 
@@ -114,6 +129,9 @@ class LogitsReply(BaseModel):
     token_counts: list[int]
     truncated: list[bool]
     features: list[list[float]] | None = Field(None, description="Present when asked for.")
+    failed: list[bool] | None = Field(
+        None, description="From an LLM: true for a row with no answer, whose logits are zeros."
+    )
 
 
 class _Prediction(BaseModel):
@@ -137,8 +155,15 @@ class RegressionPrediction(_Prediction):
     value: float
 
 
+class FailedPrediction(BaseModel):
+    """An LLM refused the row, or wrote no label's name."""
+
+    label: None
+    failed: Literal[True]
+
+
 class ClassifyReply(BaseModel):
-    predictions: list[SingleLabelPrediction | MultiLabelPrediction | RegressionPrediction]
+    predictions: list[SingleLabelPrediction | MultiLabelPrediction | RegressionPrediction | FailedPrediction]
 
 
 class Limits(BaseModel):
@@ -158,12 +183,12 @@ class Info(BaseModel):
     """What a server really runs."""
 
     kind: TeacherKind = Field("classifier", description="An encoder gives sentence vectors as its features.")
-    labels: list[str] = Field(description="Empty for an encoder.")
+    labels: list[str] = Field(description="Empty for an encoder that was given none.")
     task: TaskKind
     pairs: bool = Field(description="Whether the model is known to need `text_pairs`.")
     temperature: float = Field(1.0, description="Divides the logits before they become scores.")
     thresholds: list[float] | None = Field(None, description="Multi-label: the score each label needs.")
-    fingerprint: str = Field(description="Covers weights, tokenizer, maximum length and precision.")
+    fingerprint: str = Field(description="Covers all that shapes an answer.")
     device: str
     backend: str
     precision: str
@@ -172,6 +197,10 @@ class Info(BaseModel):
     feature_width: int | None = Field(description="Of the pooled vector; null when the model gives none.")
     size_bytes: int = Field(description="Of the original model's weights.")
     limits: Limits
+    descriptions: list[str] | None = Field(None, description="Of `labels`, when `--labels` named them.")
+    instruction: str | None = Field(None, description="From the file of `--labels`.")
+    template: str | None = Field(None, description="The words around each label, which stands at `{}`.")
+    prompt: str | None = Field(None, description="An LLM's whole prompt; the row stands at `{text}`.")
 
     def check_labels(self) -> None:
         check_labels(self.labels)
@@ -185,8 +214,9 @@ def check_labels(labels: Sequence[str]) -> None:
     """For work that needs a teacher's predictions."""
     if not labels:
         raise UsageError(
-            "This teacher is a sentence encoder, which gives vectors and no labels. Make a classifier of it "
-            "with: tutelage distill --teacher ENCODER --train FILE --unlabeled FILE --out DIR"
+            "This teacher is a sentence encoder, which gives vectors and no labels. Name some with --labels, "
+            "or make a classifier of it with: "
+            "tutelage distill --teacher ENCODER --train FILE --unlabeled FILE --out DIR"
         )
 
 

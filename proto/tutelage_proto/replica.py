@@ -11,8 +11,10 @@ import httpx
 
 from tutelage_core.errors import (
     EngineError,
+    LlmError,
     MalformedError,
     MediaTypeError,
+    QuotaError,
     TooLargeError,
     TutelageError,
     UnauthorizedError,
@@ -149,6 +151,8 @@ class Replica:
             raise Setback(reason, answered=True, busy=True, pause=int(after) if after.isdecimal() else 1)
         if status == 408 or status > 500 or (status == 500 and message is None):
             raise Setback(reason, answered=message is not None)
+        if message and status in (QuotaError.status, LlmError.status):
+            raise (QuotaError if status == QuotaError.status else LlmError)(message)
         if status in (401, 403):
             raise UnauthorizedError(
                 f"The teacher at {self.name} needs a valid key. Set TUTELAGE_API_KEY or pass --api-key."

@@ -22,6 +22,7 @@ class _Logits(BaseModel):
     token_counts: list[Annotated[int, Field(ge=0, lt=2**31)]]
     truncated: list[bool]
     features: dict[str, Any] | None = None
+    failed: list[bool] | None = None
 
 
 def read_message(kind: type[codec.Message], reply: object) -> codec.Message:
@@ -35,7 +36,10 @@ def read_labeled(reply: object, info: Info, rows: int, features: bool) -> Labele
     found = read_message(_Logits, reply)
     if (found.fingerprint, found.labels) != (info.fingerprint, info.labels):
         raise _unsound("its fingerprint or its labels are not those of /v1/info")
-    for name, count in [("token counts", len(found.token_counts)), ("cut marks", len(found.truncated))]:
+    counts = {"token counts": len(found.token_counts), "cut marks": len(found.truncated)}
+    if found.failed is not None or info.kind == "llm":
+        counts["failure marks"] = len(found.failed or ())
+    for name, count in counts.items():
         if count != rows:
             raise _unsound(f"it has {count} {name} for {rows} rows")
     return Labeled(
@@ -43,6 +47,7 @@ def read_labeled(reply: object, info: Info, rows: int, features: bool) -> Labele
         np.array(found.token_counts, np.int64),
         np.array(found.truncated, np.bool_),
         _table("features", found.features, (rows, info.feature_width or 0)) if features else None,
+        None if found.failed is None else np.array(found.failed, np.bool_),
     )
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from tutelage_core.errors import (
 )
 from tutelage_core.tasks import Floats, Task
 from tutelage_proto.client import AsyncTeacherClient
+from tutelage_proto.messages import Labeled
 from tutelage_services.batching.queries import TextQuery
 from tutelage_services.metrics import Metrics
 from tutelage_services.settings import FallbackOptions
@@ -68,32 +69,47 @@ class Fallback:
     async def predictions(self, query: TextQuery, logits: Floats, top_k: int | None) -> list[dict[str, Any]]:
         rows = [row | {"answered_by": "student"} for row in self._task.predictions(logits, top_k)]
         if rows and (unsure := np.flatnonzero(self._task.confidence(logits) < self._threshold).tolist()):
-            answers = [] if self._recovery else await self._ask(query, unsure, top_k)
-            for row, answer in zip(unsure, answers, strict=False):
+            answers = {} if self._recovery else await self._ask(query, unsure, top_k)
+            for row, answer in answers.items():
                 rows[row] = answer | {"answered_by": "teacher"}
             self._metrics.fallback_rows.labels("teacher").inc(len(answers))
             self._metrics.fallback_rows.labels("student").inc(len(unsure) - len(answers))
         return rows
 
-    async def _ask(self, query: TextQuery, rows: list[int], top_k: int | None) -> list[dict[str, Any]]:
-        """Predictions for as many of `rows` as the teacher got to.
+    async def _ask(self, query: TextQuery, rows: list[int], top_k: int | None) -> dict[int, dict[str, Any]]:
+        """Predictions for those of `rows` that the teacher got to and answered.
 
         The time limit restarts with each reply, so that a large request is not taken for an outage.
         """
-        inputs = [(query.texts[row], query.pairs[row] if query.pairs else None) for row in rows]
-        received: list[Floats] = []
+        chunks = [rows[start : start + _REQUEST_ROWS] for start in range(0, len(rows), _REQUEST_ROWS)]
+        calls: list[asyncio.Task[Labeled]] = []
+        answers: dict[int, dict[str, Any]] = {}
         try:
             async with asyncio.timeout(self._options.timeout) as limit:
                 task, columns = await self._teacher()
-                async for logits in self._client.stream(inputs):
-                    if len(received) % _REQUEST_ROWS == 0:
-                        limit.reschedule(asyncio.get_running_loop().time() + self._options.timeout)
-                    received.append(logits[columns])
+                calls += (asyncio.create_task(self._label(query, chunk)) for chunk in chunks)
+                for chunk, call in zip(chunks, calls, strict=True):
+                    labeled = await call
+                    limit.reschedule(asyncio.get_running_loop().time() + self._options.timeout)
+                    failed, predictions = (
+                        labeled.failures(),
+                        task.predictions(labeled.logits[:, columns], top_k),
+                    )
+                    answers |= compress(zip(chunk, predictions, strict=True), ~failed)
+                    self._metrics.failed_rows.inc(int(failed.sum()))
         except (UnavailableError, TeacherChangedError, UnauthorizedError, TimeoutError) as error:
             self._leave(error)
         except TutelageError as error:
             log.warning("The student answers a request that the teacher refused. %s", error)
-        return task.predictions(np.stack(received), top_k) if received else []
+        finally:
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)
+        return answers
+
+    async def _label(self, query: TextQuery, rows: list[int]) -> Labeled:
+        pairs = [query.pairs[row] for row in rows] if query.pairs else None
+        return await self._client.label([query.texts[row] for row in rows], pairs)
 
     async def _teacher(self) -> tuple[Task, list[int]]:
         """The teacher's task under the student's label names, and its column for each of them."""
@@ -140,6 +156,6 @@ class Fallback:
             with suppress(TutelageError, TimeoutError):
                 async with asyncio.timeout(self._options.timeout):
                     await self._teacher()
-                    await self._client.logits(*probe)
+                    await self._client.label(*probe)
                 self._recovery = None
         log.info("The teacher is back.")

@@ -22,6 +22,7 @@ class Metrics:
         self.batches = counter("batches", "Batches that the engine ran.")
         self.cache_hits = counter("cache_hits", "Rows answered from the cache or by an equal row.")
         self.dropped = counter("dropped_rows", "Queued rows dropped because nobody waited any more.")
+        self.failed_rows = counter("failed_rows", "Rows that an LLM gave no label for.")
         self.fallback_rows = counter("fallback_rows", "Unsure rows, by who answered.", ["answered_by"])
         self.queue_rows = gauge("queue_rows", "Tokenised rows waiting for the engine.")
         self.padding_share = gauge("padding_share", "Share of padding in all batches so far.")

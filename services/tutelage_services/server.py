@@ -33,9 +33,14 @@ KEEP_ALIVE_SECONDS = 75
 
 class Server(uvicorn.Server):
     def __init__(
-        self, load: Callable[[], Teacher[Any]], options: ServerOptions, listener: socket.socket
+        self,
+        load: Callable[[], Teacher[Any]],
+        options: ServerOptions,
+        listener: socket.socket,
+        *,
+        child: bool = False,
     ) -> None:
-        self._load, self._options, self._listener = load, options, listener
+        self._load, self._options, self._listener, self._child = load, options, listener, child
         self.url = url_of(listener, options)
         self.service = Service(options.capacity)
         self.ready = threading.Event()
@@ -111,7 +116,9 @@ class Server(uvicorn.Server):
             gc.freeze()
             gc.set_threshold(50_000)
         model = self.service.description
-        log.info("Ready at %s (%s, %s, %s).", self.url, model.backend, model.device, model.precision)
+        # Scripts wait for "Ready at", which a server's own fallback teacher must not say first.
+        state = "The teacher is ready" if self._child else f"Ready at {self.url}"
+        log.info("%s (%s, %s, %s).", state, model.backend, model.device, model.precision)
         self.ready.set()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

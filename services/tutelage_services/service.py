@@ -109,9 +109,9 @@ class Service:
             )
 
     def info(self) -> Info:
-        model = self.description
+        model, teacher = self.description, self.batcher.teacher
         return Info(
-            kind=self.batcher.teacher.kind,
+            kind=teacher.kind,
             labels=list(model.task.labels),
             task=model.task.kind,
             pairs=model.task.pairs,
@@ -126,6 +126,10 @@ class Service:
             feature_width=model.feature_width,
             size_bytes=model.size_bytes,
             limits=self._limits,
+            descriptions=list(teacher.names.labels.values()) if teacher.names else None,
+            instruction=teacher.names.instruction if teacher.names else None,
+            template=teacher.template,
+            prompt=teacher.prompt,
         )
 
     async def label(self, caller: str, query: Query) -> Labeled:
@@ -139,7 +143,11 @@ class Service:
 
     async def classify(self, caller: str, query: TextQuery, top_k: int | None) -> list[dict[str, Any]]:
         check_labels(self.description.task.labels)
-        logits = (await self.label(caller, query)).logits
+        labeled = await self.label(caller, query)
+        logits = labeled.logits
         if self._fallback:
             return await self._fallback.predictions(query, logits, top_k)
-        return await self.convert(logits.size, lambda: self.description.task.predictions(logits, top_k))
+        rows = await self.convert(logits.size, lambda: self.description.task.predictions(logits, top_k))
+        for row in labeled.failures().nonzero()[0]:
+            rows[row] = {"label": None, "failed": True}
+        return rows

@@ -1,17 +1,67 @@
 """How a model runs, how its server listens and what it accepts. Light enough for `--help` to import."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from tutelage_core.options import Device, TaskOption, option
+from tutelage_core.options import Device, TaskOption, build, option
+from tutelage_services.label_names import LabelsGiven, read_labels, read_template
 
 Backend = Literal["auto", "onnx", "torch"]
 Precision = Literal["auto", "fp32", "fp16", "bf16", "int8"]
 
 
+LLM_PREFIX = "openai:"
+
+
+def _read_body(given: str | Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        body = json.loads(given if isinstance(given, str) else json.dumps(given))
+    except (TypeError, ValueError):
+        body = None
+    if not isinstance(body, dict):
+        raise ValueError('Give a JSON object, such as {"max_tokens": 2000}')
+    if ours := body.keys() & {"messages", "model", "n", "stream"}:
+        raise ValueError(f"Tutelage sets {min(ours)} itself")
+    return body
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamingOptions:
+    """What makes a teacher of an LLM, an NLI model or a sentence encoder."""
+
+    labels: LabelsGiven | None = option(
+        None,
+        "For an LLM, an NLI model or an encoder: a,b,c, or a TOML file with descriptions.",
+        "LABELS",
+        typed=str,
+        read=read_labels,
+    )
+    template: str | None = option(
+        None,
+        "The words around each label for an NLI model or an encoder, with {} for it.",
+        read=read_template,
+    )
+    llm_url: str | None = option(None, "The API of openai:NAME. Default: OPENAI_BASE_URL.", "URL")
+    llm_body: str | Mapping[str, Any] | None = option(
+        None, "More fields for each call to the LLM.", "JSON", typed=str, read=_read_body
+    )
+    llm_concurrency: int | None = option(None, "Calls to the LLM in flight. Default: 8.", ge=1, le=512)
+    llm_rate: float | None = option(None, "The most calls to the LLM in a minute.", ge=0.01)
+    llm_wait: float | None = option(
+        None, "How long to wait for an LLM that is busy or down. Default: 600.", "SECONDS", ge=0
+    )
+
+    def naming(self) -> dict[str, Any]:
+        """Those of these options that were given, as read."""
+        read = vars(build(NamingOptions, vars(self)))
+        return {name: value for name, value in read.items() if value is not None}
+
+
 @dataclass(frozen=True)
-class EngineOptions(TaskOption):
+class EngineOptions(TaskOption, NamingOptions):
     device: Device = option("auto", "cuda fails if it cannot load.")
     backend: Backend = option("auto", "What runs the model.")
     precision: Precision = option("auto", "auto takes the fastest that passes the parity check.")
@@ -40,7 +90,11 @@ class CaFileOption:
 @dataclass(frozen=True)
 class FallbackOptions(CaFileOption):
     urls: tuple[str, ...] = option(
-        (), "A teacher for the rows that the student is unsure of.", "URL", name="fallback", typed=list[str]
+        (),
+        "A teacher for the rows that the student is unsure of.",
+        "URL|MODEL",
+        name="fallback",
+        typed=list[str],
     )
     threshold: float | None = option(
         None,

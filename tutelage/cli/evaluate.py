@@ -79,6 +79,8 @@ def _print_figures(figures: dict[str, Any]) -> None:
             [f"distance on {figures['representation']}", *spread],
             ([name, *(f"{row[key]:.4g}" for key in spread)] for name, row in figures["distances"].items()),
         )
+    if failed := figures.get("teacher_failed"):
+        print(f"The teacher gave no label for {failed:,} rows. Its figures and the agreement leave them out.")
     if figures.get("never_predicted"):
         print(f"Never predicted: {list_labels(figures['never_predicted'])}.")
 

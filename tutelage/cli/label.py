@@ -53,3 +53,5 @@ def label(
     )
     labeled, fresh_rows = job.label(job.LabelJob(inputs, out, table, part_rows, overwrite), labeller)
     print(f"{out} holds {labeled.rows:,} rows ({labeled.tokens:,} tokens); {fresh_rows:,} were labelled now.")
+    if labeled.failed:
+        print(f"The teacher gave no label for {labeled.failed:,} of them. The column `failed` marks those.")

@@ -14,7 +14,8 @@ from tutelage_services.settings import Capacity, EngineOptions, FallbackOptions,
 @flags(ServerOptions, EngineOptions, Capacity, FallbackOptions)
 def serve(
     model: Annotated[
-        str, Argument(help="A Hub id, a Hugging Face folder, a folder with an ONNX classifier, or a student.")
+        str,
+        Argument(help="A Hub id, a Hugging Face folder, an ONNX model's folder, a student, or openai:NAME."),
     ],
     **given: Any,
 ) -> None:

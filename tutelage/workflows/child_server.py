@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 import threading
-from functools import partial
+from contextlib import ExitStack
 from typing import Any
 
 from tutelage.extras import explain_missing_extra
@@ -20,7 +20,8 @@ from tutelage_core.errors import TutelageError
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal's Ctrl-C is the parent's to handle
     settings = json.loads(sys.stdin.readline())
-    threading.Thread(target=_exit_with_parent, args=[_take_stdin()], daemon=True).start()
+    closing = ExitStack()
+    threading.Thread(target=_exit_with_parent, args=[_take_stdin(), closing], daemon=True).start()
     # Libraries may print; only our line must reach the parent.
     parent = os.dup(1)
     os.dup2(2, 1)
@@ -28,20 +29,25 @@ def main() -> None:
     logging.getLogger("tutelage").setLevel(settings["log_level"])
     try:
         with explain_missing_extra("cpu"):
-            _serve(settings, parent)
+            _serve(settings, parent, closing)
     except TutelageError as error:
         _tell(parent, error=str(error), exit_code=error.exit_code)
 
 
-def _serve(settings: dict[str, Any], parent: int) -> None:
+def _serve(settings: dict[str, Any], parent: int, closing: ExitStack) -> None:
     from tutelage_services.listener import listen
     from tutelage_services.server import Server
     from tutelage_services.settings import EngineOptions, ServerOptions
+    from tutelage_services.teachers.base import Teacher
     from tutelage_services.teachers.loading import load_teacher
 
+    def load() -> Teacher[Any]:
+        teacher = load_teacher(settings["model"], EngineOptions(**settings["engine"]))
+        closing.callback(teacher.close)
+        return teacher
+
     options = ServerOptions(port=0, api_key=settings["api_key"])
-    load = partial(load_teacher, settings["model"], EngineOptions(**settings["engine"]))
-    server = Server(load, options, listen(options))
+    server = Server(load, options, listen(options), child=True)
 
     def announce() -> None:
         server.ready.wait()
@@ -63,9 +69,12 @@ def _take_stdin() -> int:
     return pipe
 
 
-def _exit_with_parent(pipe: int) -> None:
+def _exit_with_parent(pipe: int, closing: ExitStack) -> None:
     os.read(pipe, 1)
-    os._exit(0)
+    try:
+        closing.close()
+    finally:
+        os._exit(0)
 
 
 if __name__ == "__main__":

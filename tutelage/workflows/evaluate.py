@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,15 +13,15 @@ from tutelage.workflows.options import TeacherOptions
 from tutelage.workflows.teacher import open_teacher
 from tutelage_core.data.gold import Gold, load_gold
 from tutelage_core.data.labels import check_matching, list_labels, match_labels
-from tutelage_core.errors import DataError, UsageError
+from tutelage_core.errors import DataError, NoAnswerError, UsageError
 from tutelage_core.metrics import compare, measure
 from tutelage_core.metrics.agreement import project, uncalibrated
 from tutelage_core.metrics.distances import evaluate_distances, parse_distance
 from tutelage_core.progress import progress
 from tutelage_core.student.runtime import Student
 from tutelage_core.tables import Source, TableOptions
-from tutelage_core.tasks import Floats
 from tutelage_proto.blocking import TeacherClient
+from tutelage_proto.messages import Labeled
 
 log = logging.getLogger("tutelage")
 
@@ -65,10 +65,18 @@ def evaluate(student_path: str | Path, data: Source, options: EvaluateOptions) -
         return figures
 
     with_features = bool(distances) and options.representation == "features"
-    with open_teacher(options.teacher) as teacher:
+    # A teacher that is made from label names takes the student's task.
+    with open_teacher(
+        replace(options.teacher, task=task.kind) if options.teacher.labels else options.teacher
+    ) as teacher:
         columns = _teacher_columns(student, teacher)
-        teacher_logits, teacher_features = _ask(teacher, gold, features=with_features)
-    teacher_logits = teacher_logits[:, columns]
+        answers = _ask(teacher, gold, features=with_features)
+    teacher_logits, teacher_features = answers.logits[:, columns], answers.features
+    if answers.failed is not None:
+        if not (kept := np.flatnonzero(~answers.failed).tolist()):
+            raise NoAnswerError("The teacher gave no label for any row. Leave out --teacher.")
+        figures["teacher_failed"] = len(gold) - len(kept)
+        gold, logits, teacher_logits = gold.take(kept), logits[kept], teacher_logits[kept]
     figures |= compare(task, logits, teacher_logits)
     figures["teacher"] = measure(uncalibrated(task), teacher_logits, gold.targets)
     ours, theirs = logits, teacher_logits
@@ -107,7 +115,7 @@ def _teacher_columns(student: Student, teacher: TeacherClient) -> list[int]:
     )
 
 
-def _ask(teacher: TeacherClient, gold: Gold, *, features: bool) -> tuple[Floats, Floats | None]:
+def _ask(teacher: TeacherClient, gold: Gold, *, features: bool) -> Labeled:
     trained_on = teacher.seen_rows()
     if seen := sum(digest in trained_on for digest in gold.digests()):
         log.warning("%d of these %d rows trained the teacher, which flatters its figures.", seen, len(gold))
@@ -117,5 +125,4 @@ def _ask(teacher: TeacherClient, gold: Gold, *, features: bool) -> tuple[Floats,
             rows = gold.take(range(start, min(start + _ROWS_AT_ONCE, len(gold))))
             replies.append(teacher.label(rows.texts, rows.pairs, features=features))
             advance(len(rows))
-    vectors = [reply.features for reply in replies if reply.features is not None]
-    return np.concatenate([reply.logits for reply in replies]), np.concatenate(vectors) if vectors else None
+    return Labeled.join(replies)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tutelage_core.data.options import LabelMapOption
 from tutelage_core.options import REQUIRED, Device, TaskOption, as_given, option
 from tutelage_core.tables import Source, TableOptions
-from tutelage_services.settings import CaFileOption, Precision
+from tutelage_services.settings import CaFileOption, NamingOptions, Precision
 from tutelage_trainer.distill.settings import Settings
 from tutelage_trainer.training.settings import Compute
 
@@ -23,9 +23,9 @@ def _data(help: str, metavar: str = "FILE", default: Any = None, typed: type = s
 
 
 @dataclass(frozen=True, kw_only=True)
-class TeacherOptions(TaskOption, CaFileOption):
+class TeacherOptions(NamingOptions, TaskOption, CaFileOption):
     teacher: "PathLike | Sequence[str] | TeacherClient | None" = _data(
-        "A served teacher's URL (repeat it for replicas), or a model to serve for this command.",
+        "A served teacher's URL (repeat it for replicas), or a model or openai:NAME to serve for now.",
         "URL|MODEL",
         typed=list[str],
     )

@@ -1,19 +1,46 @@
 """Serve a teacher or a student until a signal stops it."""
 
 import logging
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from tutelage_core.options import build
 from tutelage_services.listener import listen
-from tutelage_services.settings import EngineOptions, ServerOptions
+from tutelage_services.settings import EngineOptions, FallbackOptions, ServerOptions
 
 log = logging.getLogger("tutelage")
 
 
 def serve(model: str, engine: EngineOptions, options: ServerOptions) -> None:
-    with listen(options) as listener:
+    with listen(options) as listener, ExitStack() as stack:
         from tutelage_services.server import Server
         from tutelage_services.teachers.loading import load_teacher
 
+        if options.fallback:
+            options = replace(options, fallback=_reach(options.fallback, model, engine, stack))
+            engine = build(EngineOptions, vars(engine) | dict.fromkeys(engine.naming()))
         server = Server(partial(load_teacher, model, engine), options, listener)
         log.info("Listening at %s; loading %s.", server.url, model)
         server.serve_until_stopped()
+
+
+def _reach(
+    fallback: FallbackOptions, student: str, engine: EngineOptions, stack: ExitStack
+) -> FallbackOptions:
+    """`--labels` and its like are for the teacher here, since a student has labels of its own."""
+    from tutelage.workflows.teacher import check_naming, child_server, teacher_urls
+    from tutelage_core.student.bundle import find_bundle, open_bundle
+    from tutelage_proto.blocking import TeacherClient
+
+    naming = engine.naming()
+    if urls := teacher_urls(tuple(fallback.urls), "--fallback"):
+        if naming:
+            with TeacherClient(urls, api_key=fallback.api_key, ca_file=fallback.ca_file) as client:
+                check_naming(engine, client.info())
+        return replace(fallback, urls=tuple(urls))
+    bundle = find_bundle(Path(student).expanduser())
+    kind = open_bundle(bundle).manifest.task.kind if bundle else None
+    url, api_key = stack.enter_context(child_server(fallback.urls[0], EngineOptions(task=kind, **naming)))
+    return replace(fallback, urls=(url,), api_key=api_key)

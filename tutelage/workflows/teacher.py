@@ -8,20 +8,25 @@ import secrets
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from tutelage.workflows.options import TeacherOptions
+from tutelage_core.data.labels import label_key, list_labels
 from tutelage_core.errors import ModelError, TutelageError, UsageError
+from tutelage_core.options import flag
 from tutelage_proto.blocking import TeacherClient
-from tutelage_services.settings import EngineOptions
+from tutelage_proto.messages import Info
+from tutelage_services.settings import LLM_PREFIX, EngineOptions, NamingOptions
 
 log = logging.getLogger("tutelage")
 
 # Nobody restarts a child that has died, so there is little to wait for.
 _CHILD_WAIT_SECONDS = 20
+_LLM_CLOSING_SECONDS = 15
 
 
 def teacher_names(options: TeacherOptions) -> tuple[str, ...]:
@@ -33,16 +38,18 @@ def teacher_names(options: TeacherOptions) -> tuple[str, ...]:
 def engine_options(options: TeacherOptions) -> EngineOptions:
     """For a teacher that is given as MODEL."""
     device, precision, revision = options.teacher_device, options.teacher_precision, options.teacher_revision
-    return EngineOptions(device, precision=precision, revision=revision, task=options.task)
+    return EngineOptions(
+        device, precision=precision, revision=revision, task=options.task, **options.naming()
+    )
 
 
-def teacher_urls(teachers: tuple[str, ...]) -> list[str]:
+def teacher_urls(teachers: tuple[str, ...], option: str = "--teacher") -> list[str]:
     """The URLs, which may also be joined by commas; empty when `teachers` names a model."""
     if len(teachers) == 1 and not _is_url(teachers[0].partition(",")[0].strip()):
         return []
     names = [name.strip() for teacher in teachers for name in teacher.split(",") if name.strip()]
     if not names or not all(map(_is_url, names)):
-        raise UsageError("--teacher takes one model, or one or more URLs of the same served teacher.")
+        raise UsageError(f"{option} takes one model, or one or more URLs of the same served teacher.")
     return [name if "://" in name else f"http://{name}" for name in names]
 
 
@@ -50,15 +57,20 @@ def teacher_urls(teachers: tuple[str, ...]) -> list[str]:
 def open_teacher(options: TeacherOptions, **engine: Any) -> Iterator[TeacherClient]:
     """Yield a client whose teacher has answered. `engine` are more of the `EngineOptions` of a MODEL."""
     if isinstance(options.teacher, TeacherClient):
+        if options.naming():
+            check_naming(options, options.teacher.info())
         yield options.teacher
         return
     with ExitStack() as stack:
         names = teacher_names(options)
         urls, api_key, wait = teacher_urls(names), options.api_key, options.wait
-        if not urls:
-            api_key, wait = secrets.token_urlsafe(), min(wait, _CHILD_WAIT_SECONDS)
-            child = _child_server(names[0], replace(engine_options(options), **engine), api_key)
-            urls = [stack.enter_context(child)]
+        if not (served := bool(urls)):
+            if names[0].startswith(LLM_PREFIX) and options.llm_wait is None:
+                engine["llm_wait"] = wait
+            url, api_key = stack.enter_context(
+                child_server(names[0], replace(engine_options(options), **engine))
+            )
+            urls, wait = [url], min(wait, _CHILD_WAIT_SECONDS)
         client = TeacherClient(
             urls,
             batch_size=options.teacher_batch_size,
@@ -68,8 +80,34 @@ def open_teacher(options: TeacherOptions, **engine: Any) -> Iterator[TeacherClie
             wait=wait,
             ca_file=options.ca_file,
         )
-        stack.enter_context(client).info()
+        info = stack.enter_context(client).info()
+        if served:
+            check_naming(options, info)
         yield client
+
+
+def check_naming(options: NamingOptions, info: Info) -> None:
+    """A teacher that is served already cannot be changed, so these options can only agree with it."""
+    given = options.naming()
+    if names := given.pop("labels", None):
+        theirs = dict(zip(map(label_key, info.labels), info.descriptions or repeat(""), strict=False))
+        if sorted(map(label_key, names.labels)) != sorted(map(label_key, info.labels)):
+            raise _served("labels", f"has the labels {list_labels(info.labels)}" if theirs else "has none")
+        if any(about and about != theirs[label_key(name)] for name, about in names.labels.items()):
+            raise _served("labels", "has other descriptions")
+        if info.kind == "llm" and names.instruction not in ("", info.instruction):
+            raise _served("labels", "has another instruction")
+    if given.pop("template", info.template) != info.template:
+        raise _served("template", f"has the template {info.template!r}" if info.template else "has none")
+    if given:
+        raise _served(min(given), "has its own settings")
+
+
+def _served(option: str, difference: str) -> UsageError:
+    return UsageError(
+        f"{flag(option)} cannot change a teacher that is served already, and this one {difference}. "
+        "Leave it out, or give it to `tutelage serve`."
+    )
 
 
 def _is_url(teacher: str) -> bool:
@@ -77,7 +115,9 @@ def _is_url(teacher: str) -> bool:
 
 
 @contextmanager
-def _child_server(model: str, engine: EngineOptions, api_key: str) -> Iterator[str]:
+def child_server(model: str, engine: EngineOptions) -> Iterator[tuple[str, str]]:
+    """Yield the URL and the key of a server that lasts as long as the block."""
+    api_key = secrets.token_urlsafe()
     settings = {
         "model": model,
         "engine": asdict(engine),
@@ -99,6 +139,12 @@ def _child_server(model: str, engine: EngineOptions, api_key: str) -> Iterator[s
                     f"The teacher's process ended with code {child.wait()} before it was ready. "
                     "If it printed no cause, it most likely ran out of memory."
                 )
-            yield answer["url"]
+            yield answer["url"], api_key
         finally:
-            child.kill()
+            try:
+                if model.startswith(LLM_PREFIX):  # it first stores the answers under way, which are paid for
+                    with suppress(OSError, subprocess.TimeoutExpired):
+                        child.stdin.close()
+                        child.wait(_LLM_CLOSING_SECONDS)
+            finally:
+                child.kill()

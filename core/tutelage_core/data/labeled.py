@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pydantic import TypeAdapter
 
 from tutelage_core.errors import DataError, FormatError
@@ -95,9 +95,14 @@ class Part(NamedTuple):
     pairs: list[str] | None
 
     def encode(
-        self, teacher: Identity, logits: Floats, token_counts: ArrayLike, truncated: ArrayLike
+        self,
+        teacher: Identity,
+        logits: Floats,
+        token_counts: ArrayLike,
+        truncated: ArrayLike,
+        failed: NDArray[np.bool_] | None = None,
     ) -> bytes:
-        """The Parquet file of these rows with the teacher's answers."""
+        """The Parquet file of these rows with the teacher's answers. A row that `failed` has no label."""
         task, rows = teacher.task, len(self.texts)
         answer, answer_type = _ANSWERS[task.kind]
         columns: dict[str, Any] = {
@@ -105,9 +110,10 @@ class Part(NamedTuple):
             "text": pa.array(self.texts, pa.large_string()),
             **({"text_pair": pa.array(self.pairs, pa.large_string())} if task.pairs else {}),
             "logits": pa.FixedSizeListArray.from_arrays(logits.ravel(), len(task.labels)),
-            answer: pa.array(task.name(task.decide(logits)), answer_type),
+            answer: pa.array(task.name(task.decide(logits)), answer_type, mask=failed),
             "token_count": np.asarray(token_counts, np.int32),
             "truncated": np.asarray(truncated, np.bool_),
+            **({} if failed is None else {"failed": failed}),
             "fingerprint": pa.repeat(teacher.fingerprint, rows),
         }
         facts = {
@@ -116,6 +122,7 @@ class Part(NamedTuple):
             "teacher": _identity_checksum(teacher),
             "first_row": self.first_row,
             "tokens": int(columns["token_count"].sum()),
+            **({} if failed is None else {"failed": int(failed.sum())}),
         }
         sink = pa.BufferOutputStream()
         table = pa.table(columns, metadata={"tutelage": json.dumps(facts)})
@@ -144,6 +151,7 @@ def part_path(folder: Path, number: int) -> Path:
 class Footer(NamedTuple):
     tokens: int
     pieces: int
+    failed: int
 
 
 def read_footer(folder: Path, number: int, manifest: LabeledManifest) -> Footer | None:
@@ -154,12 +162,13 @@ def read_footer(folder: Path, number: int, manifest: LabeledManifest) -> Footer 
         facts = json.loads(footer.metadata[b"tutelage"])
         found = (facts["fingerprint"], tuple(facts["labels"]), facts["first_row"], footer.num_rows)
         vouched, tokens = facts.get("teacher"), int(facts["tokens"])
+        failed = int(facts.get("failed", 0))
     except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
         return None
     teacher = manifest.teacher
     expected = (teacher.fingerprint, teacher.task.labels, rows.start, len(rows))
     fits = found == expected and vouched in (None, _identity_checksum(teacher))
-    return Footer(tokens, footer.num_row_groups) if fits else None
+    return Footer(tokens, footer.num_row_groups, failed) if fits else None
 
 
 def is_sound(folder: Path, number: int, manifest: LabeledManifest) -> bool:
@@ -213,6 +222,7 @@ class LabeledSet:
         self.rows = manifest.rows
         self.digest = hashlib.sha256(json.dumps(asdict(manifest), sort_keys=True).encode()).hexdigest()
         self.tokens = 0
+        self.failed = 0  # of `rows`, those that an LLM gave no label for
         self._pieces: list[tuple[int, int]] = []
         self._manifest = manifest
         self._checked: set[int] = set()
@@ -221,6 +231,7 @@ class LabeledSet:
             if footer is None:
                 raise _damaged(path)
             self.tokens += footer.tokens
+            self.failed += footer.failed
             self._pieces += [(number, group) for group in range(footer.pieces)]
 
     @property
@@ -228,7 +239,7 @@ class LabeledSet:
         return len(self._pieces)
 
     def read(self, piece: int) -> tuple[list[str], list[str] | None, Floats]:
-        """The texts, their pairs if the task has them, and the teacher's logits."""
+        """The texts, their pairs if the task has them, and the teacher's logits. Failed rows are left out."""
         number, group = self._pieces[piece]
         path = part_path(self.folder, number)
         if number not in self._checked and not is_sound(self.folder, number, self._manifest):
@@ -237,9 +248,12 @@ class LabeledSet:
         columns = ["text", "logits", *(["text_pair"] if self.identity.task.pairs else [])]
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as part:
+                columns += ["failed"] * ("failed" in part.schema_arrow.names)
                 table = part.read_row_group(group, columns=columns, use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise _damaged(path) from error
+        if "failed" in columns:
+            table = table.filter(~table["failed"].to_numpy())
         logits = np.array(table["logits"].combine_chunks().flatten(), np.float32)
         pairs = table["text_pair"].to_pylist() if self.identity.task.pairs else None
-        return table["text"].to_pylist(), pairs, logits.reshape(len(table), -1)
+        return table["text"].to_pylist(), pairs, logits.reshape(len(table), len(self.identity.task.labels))

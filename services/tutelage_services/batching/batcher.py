@@ -97,6 +97,7 @@ class Batcher:
             ticket.settle(0, _stopping())
         for tokenizer in self._tokenizers.values():
             tokenizer.shutdown(wait=False)
+        await asyncio.to_thread(self.teacher.close)
         await asyncio.gather(*(asyncio.to_thread(thread.join, 5) for thread in self._workers))
 
     async def submit(self, caller: str, query: Query) -> Labeled:
@@ -114,10 +115,15 @@ class Batcher:
         self._metrics.count_rows(caller, len(sizes))
         labels = len(description.task.labels)
         width = labels + ((description.feature_width or 0) if query.features else 0)
-        values, counts, truncated = zip(*answers, strict=True) if answers else ((), (), ())
+        values, counts, truncated, marks = zip(*answers, strict=True) if answers else ((), (), (), ())
         table = np.frombuffer(b"".join(values), np.float32).reshape(len(answers), width)
         features = table[:, labels:] if query.features else None
-        return Labeled(table[:, :labels], np.array(counts, np.int64), np.array(truncated, np.bool_), features)
+        failed = np.array(marks, np.bool_) if description.may_fail else None
+        if failed is not None:
+            self._metrics.failed_rows.inc(int(failed.sum()))
+        return Labeled(
+            table[:, :labels], np.array(counts, np.int64), np.array(truncated, np.bool_), features, failed
+        )
 
     async def _answer(self, ticket: _Ticket, rows: range, sizes: list[int]) -> list[Answer]:
         # Two parts a lane keep the tokenizer fed, and let other lanes in between.

@@ -23,6 +23,7 @@ class Description:
     feature_width: int | None  # of the pooled vector; None when the model gives none
     size_bytes: int  # of the original model's weights
     seen_rows: bytes | None = None  # `finetune`'s digests of the rows that trained the model
+    may_fail: bool = False  # whether a row can come back with no answer
 
 
 class Encoded(NamedTuple):

@@ -84,6 +84,19 @@ class RowEncoder:
             for index, ids in enumerate(firsts)
         ]
 
+    def first_texts(self, texts: Sequence[str], second: int, max_tokens: int | None) -> list[Encoded]:
+        """Bare tokens for `pair`, cut so that a second text of `second` tokens fits whole."""
+        if (room := self._room(self._pair, max_tokens) - second) < 1:
+            raise UsageError(
+                f"A label's hypothesis has {second} tokens, which leaves no room for the text. "
+                "Shorten the template or the descriptions, or raise the maximum length."
+            )
+        tokens, unread = self._tokens(texts, room)
+        return [Encoded(ids[:room], None, len(ids) > room or at in unread) for at, ids in enumerate(tokens)]
+
+    def pair(self, first: Sequence[int], second: Sequence[int]) -> Encoded:
+        return self._join(list(first), list(second), len(first) + len(second), unread=False)
+
     def encode_ids(
         self, input_ids: Sequence[Sequence[int]], token_type_ids: Sequence[Sequence[int]] | None = None
     ) -> list[Encoded]:
@@ -113,7 +126,7 @@ class RowEncoder:
         """The tokens that are a whole word when they stand after another word, in the order of their ids."""
         decoded = self._tokenizer.decode_batch([[token] for token in range(self._tokenizer.get_vocab_size())])
         words = {token: word for token, text in enumerate(decoded) if _WORD.fullmatch(word := text.strip())}
-        [lead, *followed] = self._bare(["a", *(f"a {word}" for word in words.values())])
+        [lead, *followed] = self.bare(["a", *(f"a {word}" for word in words.values())])
         whole = [
             word for (token, word), ids in zip(words.items(), followed, strict=True) if ids == [*lead, token]
         ]
@@ -141,18 +154,18 @@ class RowEncoder:
         """Each text's tokens, as far as `room` needs them, and which texts were not read to their end."""
         wanted = room + _MARGIN
         reach = wanted * _FIRST_READ
-        tokens = self._bare([text[:reach] for text in texts])
+        tokens = self.bare([text[:reach] for text in texts])
         unread = {index for index, text in enumerate(texts) if len(text) > reach}
         while reach < wanted * _LAST_READ and (
             short := [index for index in unread if len(tokens[index]) < wanted]
         ):
             reach *= 4
-            for index, ids in zip(short, self._bare([texts[index][:reach] for index in short]), strict=True):
+            for index, ids in zip(short, self.bare([texts[index][:reach] for index in short]), strict=True):
                 tokens[index] = ids
             unread -= {index for index in short if len(texts[index]) <= reach}
         return tokens, unread
 
-    def _bare(self, texts: list[str]) -> list[list[int]]:
+    def bare(self, texts: list[str]) -> list[list[int]]:
         try:
             return [each.ids for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
         except (TypeError, UnicodeError) as error:

@@ -193,6 +193,8 @@ def _outputs(model: Description) -> list[TensorMetadata]:
     if columns and model.task.kind == "single_label":
         outputs.append(("label", "BYTES", [-1]))
     outputs += [("token_counts", "INT64", [-1]), ("truncated", "BOOL", [-1])]
+    if model.may_fail:
+        outputs.append(("failed", "BOOL", [-1]))
     if model.feature_width:
         outputs.append(("features", "FP32", [-1, model.feature_width]))
     return [TensorMetadata(name=name, datatype=datatype, shape=shape) for name, datatype, shape in outputs]
@@ -217,5 +219,5 @@ def _value(name: str, labeled: Labeled, task: Task) -> NDArray[Any]:
     if name == "scores":
         return task.scores(labeled.logits)
     if name == "label":
-        return np.array(task.name(task.decide(labeled.logits)), object)
+        return np.where(labeled.failures(), "", np.array(task.name(task.decide(labeled.logits)), object))
     return np.asarray(getattr(labeled, name))

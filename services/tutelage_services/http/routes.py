@@ -74,6 +74,8 @@ def model_routes(service: Service, intake: Intake) -> APIRouter:
         }
         if query.features:
             message["features"] = labeled.features
+        if labeled.failed is not None:
+            message["failed"] = labeled.failed.tolist()
         return await service.convert(count_values(labeled), lambda: reply(request, message))
 
     @router.post("/v1/classify", response_model=ClassifyReply)

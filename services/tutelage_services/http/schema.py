@@ -20,9 +20,11 @@ _BODIES: dict[str, type[BaseModel]] = {
 }
 _BODY_ERRORS = {
     400: "The body cannot be parsed.",
+    402: "The quota of an LLM is spent.",
     413: "Too many bytes or rows.",
     415: "The body's type or encoding is not supported.",
     422: "A field is missing or invalid.",
+    424: "The API of an LLM can answer no row for now.",
     429: "The queue is full; see `Retry-After`.",
     500: "The engine failed on a row of this request.",
 }

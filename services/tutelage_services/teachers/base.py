@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from tutelage_core.errors import TutelageError, UsageError
 from tutelage_proto.messages import TeacherKind
 from tutelage_services.engines.base import Description
+from tutelage_services.label_names import LabelNames
 
 # One row as its teacher has read it, such as token ids or a prompt. Nobody else looks inside.
 Question = TypeVar("Question")
@@ -18,12 +19,17 @@ class Answer(NamedTuple):
     values: bytes  # float32 logits, followed by any features
     tokens: int  # what the row cost
     truncated: bool
+    failed: bool = False  # the row has no answer, and its values are zeros
 
 
 class Teacher(ABC, Generic[Question]):
     kind: TeacherKind
     description: Description
     concurrency = 1  # how many threads may be in `answer` at once
+    # Of a teacher that is made from label names.
+    names: LabelNames | None = None
+    template: str | None = None
+    prompt: str | None = None
 
     @abstractmethod
     def read(self, texts: Strings, pairs: Strings | None, max_tokens: int | None) -> list[Question]:
@@ -46,6 +52,9 @@ class Teacher(ABC, Generic[Question]):
 
     def idle(self) -> None:
         """Called in place of `answer` after each second without a question."""
+
+    def close(self) -> None:
+        """Called before the process ends, to keep the answers under way that would cost money again."""
 
     def vocabulary(self) -> list[str]:
         return []

@@ -52,8 +52,12 @@ class LocalTeacher(Teacher[Question]):
     def vocabulary(self) -> list[str]:
         return self.engine.vocabulary()
 
-    def _attempt(self, questions: list[Question], features: bool) -> list[Answer]:
+    def note_progress(self) -> None:
+        """For a `compute` of several batches: each has its own time before it counts as hung."""
         self._busy_since = time.monotonic()
+
+    def _attempt(self, questions: list[Question], features: bool) -> list[Answer]:
+        self.note_progress()
         try:
             answers = self.compute(questions, features)
         finally:

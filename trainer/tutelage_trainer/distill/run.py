@@ -76,7 +76,7 @@ def run(job: Job, teacher: TeacherClient | None) -> DistillResult:
             )
             plan = plan_transfer(text, settings, settings.transfer_seed, settings.rules)
             dev_rows = dev.rows() if dev else plan.held_out
-            dev_logits, _, dev_tokens = labeller.label(dev_rows, timed=True)
+            dev_logits, _, dev_tokens, _ = labeller.label(dev_rows, timed=True)
             facts = plan.facts() | {"dev_rows_trained_on": dev_rows_trained_on(teacher, dev)}
             dev = dev or Gold.of(dev_rows, task.decide(dev_logits))
             rows = plan.rows[: rows_reached(settings, len(plan.rows), has_gold=gold is not None)]

@@ -86,8 +86,8 @@ class LabeledDataset:
 
 def hold_out(labeled: LabeledSet, task: Task) -> tuple[Gold, Floats]:
     """Rows to stand in for dev, with their logits, from all along the set, which may be sorted."""
-    if not labeled.rows:
-        raise DataError(f"{labeled.folder} has no rows. Label some text first.")
+    if labeled.rows == labeled.failed:
+        raise DataError(f"{labeled.folder} has no labelled rows. Label some text first.")
     pieces = np.unique(np.linspace(0, labeled.pieces - 1, 20).astype(int)).tolist()
     held: list[Row] = []
     logits = []

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Answers(NamedTuple):
     logits: Floats
     features: NDArray[np.float16] | None
     tokens: int
+    failed: NDArray[np.bool_]  # the rows that an LLM gave no label for; their logits are zeros
 
 
 class Labeller:
@@ -35,6 +37,10 @@ class Labeller:
     @property
     def identity(self) -> Identity:
         return identify(self._teacher)
+
+    @property
+    def _may_fail(self) -> bool:
+        return self._teacher.info().kind == "llm"
 
     def announce(self, rows: Sequence[Row], features: bool) -> int:
         """Say how many of these shuffled rows the teacher will be asked, and how long that takes."""
@@ -53,6 +59,8 @@ class Labeller:
         stored = self.store.has("logits", keys)
         if features:
             stored &= self.store.has("features", keys)
+        if self._may_fail:
+            stored |= self.store.has("failures", keys)
         return [row for row, key in zip(rows, keys, strict=True) if key not in stored]
 
     def label(self, rows: Sequence[Row], features: bool = False, *, timed: bool = False) -> Answers:
@@ -61,8 +69,17 @@ class Labeller:
             self._ask(missing, features, timed)
         # What is read back counts, since another trainer may have written the row first.
         keys = list(map(_key, rows))
-        logits, tokens = self._read("logits", keys, "<f4")
-        return Answers(logits, self._read("features", keys, "<f2")[0] if features else None, tokens)
+        found, failures = self.store.get("logits", keys), {}
+        if self._may_fail:
+            failures = self.store.get("failures", [key for key in keys if key not in found])
+            zeros = bytes(4 * len(self._teacher.info().labels))
+            found |= {key: Stored(zeros, failure.tokens) for key, failure in failures.items()}
+        return Answers(
+            self._table(found, keys, "<f4"),
+            self._table(self.store.get("features", keys), keys, "<f2") if features else None,
+            sum(found[key].tokens for key in keys),
+            np.array([key in failures for key in keys], np.bool_),
+        )
 
     def _ask(self, rows: list[Row], features: bool, timed: bool) -> None:
         pairs = None if rows[0].pair is None else [row.pair or "" for row in rows]
@@ -74,16 +91,18 @@ class Labeller:
         outputs: dict[Output, NDArray[np.floating]] = {"logits": reply.logits.astype("<f4")}
         if reply.features is not None:
             outputs["features"] = reply.features.clip(-65504, 65504).astype("<f2")
+        keys, failed = list(map(_key, rows)), reply.failures()
         for output, values in outputs.items():  # logits first, so that a row with features has both
             stored = map(Stored, map(np.ndarray.tobytes, values), tokens)
-            self.store.put(output, dict(zip(map(_key, rows), stored, strict=True)))
+            self.store.put(output, dict(compress(zip(keys, stored, strict=True), ~failed)))
+        if failed.any():
+            self.store.put("failures", {keys[at]: Stored(b"", tokens[at]) for at in np.flatnonzero(failed)})
 
-    def _read(self, output: Output, keys: list[bytes], dtype: str) -> tuple[NDArray[Any], int]:
-        found = self.store.get(output, keys)
+    def _table(self, found: dict[bytes, Stored], keys: list[bytes], dtype: str) -> NDArray[Any]:
         if len(found) < len(set(keys)):
             raise damaged_store(self.store.path, "it does not give back what was just stored")
         values = np.frombuffer(bytearray().join(found[key].value for key in keys), dtype)
-        return values.reshape(len(keys), -1), sum(found[key].tokens for key in keys)
+        return values.reshape(len(keys), -1)
 
 
 def identify(teacher: TeacherClient) -> Identity:

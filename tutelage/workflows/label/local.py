@@ -24,7 +24,8 @@ class ClientLabeller:
     def label(self, corpus: Corpus, wanted: Set[int], teacher: Identity) -> Generator[tuple[int, bytes]]:
         def ask(part: Part) -> tuple[int, bytes]:
             answers = self._client.label(part.texts, part.pairs)
-            return part.number, part.encode(teacher, answers.logits, answers.token_counts, answers.truncated)
+            marks = answers.token_counts, answers.truncated, answers.failed
+            return part.number, part.encode(teacher, answers.logits, *marks)
 
         pool = ThreadPoolExecutor(_PARTS_IN_FLIGHT)
         ahead: deque[Future[tuple[int, bytes]]] = deque()

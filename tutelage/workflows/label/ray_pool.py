@@ -19,7 +19,7 @@ from tutelage.workflows.options import TeacherOptions
 from tutelage.workflows.teacher import engine_options, teacher_names, teacher_urls
 from tutelage_core.data.labeled import Identity
 from tutelage_core.errors import TutelageError, UsageError
-from tutelage_services.settings import Precision
+from tutelage_services.settings import LLM_PREFIX, Precision
 
 log = logging.getLogger("tutelage")
 
@@ -110,6 +110,10 @@ def open_ray(
         raise UsageError(
             "--engine ray loads the model in each actor, so --teacher must be a Hub id or a folder. "
             "For a served teacher, leave --engine out."
+        )
+    if teacher_names(options)[0].startswith(LLM_PREFIX):
+        raise UsageError(
+            "An LLM runs behind its API, not on Ray. Leave --engine out, and set --llm-concurrency."
         )
     with ray_session():
         yield RayLabeller(options, actors, threads)
