@@ -1,8 +1,10 @@
 """Small real runs, for tests that need a student."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from tests.tiny_models import reviews
+from tests.tiny_models import muddled_reviews, reviews
 
 QUICK = {"steps": 120, "width": 16, "learning_rate": 0.02, "evaluate_every": 40, "baseline": False}
 
@@ -10,6 +12,17 @@ QUICK = {"steps": 120, "width": 16, "learning_rate": 0.02, "evaluate_every": 40,
 def write_rows(path, rows, header=("text", "label")):
     path.write_text("".join("\t".join(map(str, row)) + "\n" for row in [header, *rows]), encoding="utf-8")
     return path
+
+
+def command(*arguments, exit_code=0):
+    """Run the command line in this process. Its errors are raised."""
+    from typer.testing import CliRunner
+
+    from tutelage.cli import app
+
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
 
 
 def train_student(folder, rows=None, **settings):
@@ -42,3 +55,24 @@ def student_dir(tmp_path_factory, teacher_url, review_files):
 
     out = tmp_path_factory.mktemp("run") / "student-run"
     return distill(out=out, teacher=teacher_url, budget=8000, **review_files, **QUICK | {"steps": 300}).out
+
+
+@pytest.fixture(scope="session")
+def muddled(tmp_path_factory):
+    """A `student` that is right on about 85% of rows, its `train` file, and more such rows as `data`."""
+    from tutelage import distill
+
+    folder = tmp_path_factory.mktemp("muddled")
+    train = write_rows(folder / "train.tsv", muddled_reviews(1000, 1))
+    student = distill(out=folder / "run", train=train, **QUICK).out
+    return SimpleNamespace(
+        student=student, train=train, data=write_rows(folder / "data.tsv", muddled_reviews(1500, 2))
+    )
+
+
+@pytest.fixture(scope="session")
+def abstaining(muddled, tmp_path_factory):
+    """The bundle of that student with a promise of 95% accuracy."""
+    out = tmp_path_factory.mktemp("abstaining") / "student"
+    command("threshold", muddled.student, "--data", muddled.data, "--accuracy", 0.95, "--out", out)
+    return out

@@ -50,6 +50,15 @@ def reviews(n, seed=0):
     return rows
 
 
+def muddled_reviews(n, seed=0):
+    """Three rows in ten have lost their adjectives, so a student is unsure of them and often wrong."""
+    rng, polar = random.Random(f"muddled {seed}"), {*POLAR["negative"], *POLAR["positive"]}
+    return [
+        (" ".join(word for word in text.split() if word not in polar) if rng.random() < 0.3 else text, label)
+        for text, label in reviews(n, seed)
+    ]
+
+
 def build_classifier(folder, family="bert", labels=("NEGATIVE", "POSITIVE"), problem_type=None, seed=0):
     """A Hugging Face folder with random weights, large enough that texts get clearly different logits."""
     import torch

@@ -1,7 +1,7 @@
 """What a model's logits mean, and how they become scores and predictions."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,34 @@ Floats = NDArray[np.float32]
 # Gold answers by task: class indexes [rows], 0 or 1 [rows, labels], or values [rows].
 Targets = NDArray[Any]
 
+Aim = Literal["precision", "recall", "accuracy"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A promise, and the cut that keeps it.
+
+    A rule of precision or recall gives its `label` exactly when that label's score reaches the cut.
+    A rule of accuracy has no label, and abstains on a row whose confidence is under the cut.
+    """
+
+    aim: Aim
+    label: str | None
+    target: float
+    cut: float
+    level: float  # the chance, over the draw of the rows, that the promise is true
+    rows: int  # that the cut was chosen on
+
+    def __str__(self) -> str:
+        subject = "on the answered rows" if self.label is None else f"for {self.label!r}"
+        return f"{self.aim} of {self.target * 100:g}% or more {subject}"
+
 
 @dataclass(frozen=True)
 class Task:
     """`labels` name the logits' columns; regression has one column.
 
-    `temperature` calibrates scores and `thresholds` (multi-label) cut them; neither touches logits.
+    `temperature` calibrates scores, and `thresholds` (multi-label) and `rules` cut them; none touches logits.
     """
 
     kind: TaskKind
@@ -26,6 +48,11 @@ class Task:
     pairs: bool = False
     temperature: float = 1.0
     thresholds: tuple[float, ...] | None = None
+    rules: tuple[Rule, ...] = ()  # several only when multi-label, each for a label of its own
+
+    @property
+    def abstains_under(self) -> float | None:
+        return next((rule.cut for rule in self.rules if rule.label is None), None)
 
     def scores(self, logits: Floats) -> Floats:
         """Probabilities in the order of `labels`; for regression, the values."""
@@ -38,12 +65,29 @@ class Task:
         return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
     def decide(self, logits: Floats) -> Targets:
-        """The model's answers, in the form of gold targets."""
+        """The model's answers, in the form of gold targets. Where it abstains, they are its best guesses."""
         if self.kind == "single_label":
+            for column, cut in self._label_cuts().items():
+                reached = self.scores(logits)[:, column] >= np.float32(cut)
+                logits = logits.copy()
+                logits[:, column] = np.where(reached, np.inf, -np.inf)
             return np.asarray(logits.argmax(axis=1))
         if self.kind == "multi_label":
-            return (self.scores(logits) >= np.asarray(self.thresholds or 0.5)).astype(np.int64)
+            return (self.scores(logits) >= self._cuts()).astype(np.int64)
         return logits[:, 0]
+
+    def abstains(self, logits: Floats) -> NDArray[np.bool_]:
+        if (cut := self.abstains_under) is None:
+            return np.zeros(len(logits), np.bool_)
+        return self.confidence(logits) < np.float32(cut)
+
+    def answers(self, logits: Floats) -> list[Any]:
+        """Per row a label, a list of labels or a value, and None where the model abstains."""
+        answers = self.name(self.decide(logits))
+        if self.rules:
+            for row in np.flatnonzero(self.abstains(logits)).tolist():
+                answers[row] = None
+        return answers
 
     def name(self, targets: Targets) -> list[Any]:
         """Per row a label, a list of labels or a value."""
@@ -60,23 +104,34 @@ class Task:
         """
         scores = self.scores(logits)
         if self.kind == "multi_label":
-            cuts = np.asarray(self.thresholds or 0.5, np.float32)
+            cuts = self._cuts().astype(np.float32).clip(1e-12, None)
             above, below = scores * (1 - cuts), (1 - scores) * cuts
             return np.asarray((np.maximum(above, below) / (above + below)).min(axis=1))
         return np.asarray(scores.max(axis=1))
 
     def predictions(self, logits: Floats, top_k: int | None = None) -> list[dict[str, Any]]:
         """Rows as `predict` prints them and `/v1/classify` returns them."""
-        answers = self.name(self.decide(logits))
+        answers = self.answers(logits)
         if self.kind == "regression":
             return [{"value": value} for value in answers]
         rows = []
         for answer, row in zip(answers, self.scores(logits).tolist(), strict=True):
             scores = dict(zip(self.labels, row, strict=True))
+            score = scores[answer] if self.rules and isinstance(answer, str) else max(row)
             if top_k is not None:
                 scores = dict(sorted(scores.items(), key=lambda item: -item[1])[:top_k])
             if self.kind == "multi_label":
                 rows.append({"labels": answer, "scores": scores})
             else:
-                rows.append({"label": answer, "score": max(row), "scores": scores})
+                rows.append({"label": answer, "score": score, "scores": scores})
         return rows
+
+    def _label_cuts(self) -> dict[int, float]:
+        return {self.labels.index(rule.label): rule.cut for rule in self.rules if rule.label is not None}
+
+    def _cuts(self) -> NDArray[np.float64]:
+        """Of each label, when multi-label."""
+        cuts = np.full(len(self.labels), self.thresholds or 0.5)
+        for column, cut in self._label_cuts().items():
+            cuts[column] = np.float32(cut)
+        return cuts

@@ -51,10 +51,10 @@ def test_a_runs_config_is_still_a_config():
 
 def test_newer_formats_are_refused_by_name(tmp_path):
     bundle = shutil.copytree(FROZEN / "bundles-v1" / "bow", tmp_path / "bow")
-    (bundle / "manifest.json").write_text('{"format_version": 2}')
+    (bundle / "manifest.json").write_text('{"format_version": 3}')
     (tmp_path / "new.toml").write_text("format_version = 2")
     with closing(sqlite3.connect(tmp_path / "new.sqlite")) as store:
         store.execute("PRAGMA user_version = 2")
     for load, name in [(Student.load, "bow"), (read_config, "new.toml"), (LabelStore, "new.sqlite")]:
-        with pytest.raises(FormatError, match=f"{name} has format version 2.*Upgrade"):
+        with pytest.raises(FormatError, match=f"{name} has format version [23].*Upgrade"):
             load(tmp_path / name)

@@ -13,7 +13,19 @@ from contextlib import contextmanager, suppress
 
 import typer
 
-from tutelage.cli import cache, check_gpu, demo, distill, evaluate, finetune, label, predict, serve
+from tutelage.cli import (
+    cache,
+    check_gpu,
+    compare,
+    demo,
+    distill,
+    evaluate,
+    finetune,
+    label,
+    predict,
+    serve,
+    threshold,
+)
 from tutelage.extras import explain_missing_extra
 from tutelage_core.errors import StorageError, TutelageError
 
@@ -29,6 +41,8 @@ for command in (
     distill.distill,
     predict.predict,
     evaluate.evaluate,
+    threshold.threshold,
+    compare.compare,
     label.label,
     finetune.finetune,
     check_gpu.check_gpu,

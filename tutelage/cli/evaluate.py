@@ -1,12 +1,12 @@
 """`tutelage evaluate`."""
 
 import json
-from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 import typer
 
 from tutelage.cli.flags import flags
+from tutelage.cli.printing import print_table
 from tutelage.workflows.options import TeacherOptions
 from tutelage_core.data.options import LabelMapOption
 from tutelage_core.options import build
@@ -60,12 +60,13 @@ def _print_figures(figures: dict[str, Any]) -> None:
         if name in figures:
             style = "pearson" if name == "agreement" and figures["task"] == "regression" else name
             rows.append([title, *(show(style, model[name]) for model in models.values() if name in model)])
-        if name == "accuracy" and name in figures:
-            intervals = ("{:.1%} to {:.1%}".format(*model["accuracy_interval"]) for model in models.values())
-            rows.append(["  95% interval", *intervals])
-    _print_table([f"{figures['rows']:,} rows", *models], rows)
+            if spreads := [model[key] for model in models.values() if (key := f"{name}_interval") in model]:
+                rows.append(
+                    ["  95% interval", *(" to ".join(show(style, end) for end in ends) for ends in spreads)]
+                )
+    print_table([f"{figures['rows']:,} rows", *models], rows)
     if "per_class" in figures:
-        _print_table(
+        print_table(
             ["label", "rows", "precision", "recall", "F1", *["teacher F1"] * ("teacher" in figures)],
             (
                 [label, f"{row['support']:,}", f"{row['precision']:.1%}", f"{row['recall']:.1%}"]
@@ -73,9 +74,17 @@ def _print_figures(figures: dict[str, Any]) -> None:
                 for label, row in figures["per_class"].items()
             ),
         )
+    if "rules" in figures:
+        print_table(
+            ["promise", "on these rows", "95% interval"],
+            (
+                [rule["promise"], f"{rule['found']:.1%}", "{:.1%} to {:.1%}".format(*rule["interval"])]
+                for rule in figures["rules"]
+            ),
+        )
     if "distances" in figures:
         spread = ("avg", "min", "max")
-        _print_table(
+        print_table(
             [f"distance on {figures['representation']}", *spread],
             ([name, *(f"{row[key]:.4g}" for key in spread)] for name, row in figures["distances"].items()),
         )
@@ -83,18 +92,3 @@ def _print_figures(figures: dict[str, Any]) -> None:
         print(f"The teacher gave no label for {failed:,} rows. Its figures and the agreement leave them out.")
     if figures.get("never_predicted"):
         print(f"Never predicted: {list_labels(figures['never_predicted'])}.")
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from rich import box
-    from rich.table import Column, Table
-
-    from tutelage_core.progress import PlainConsole
-
-    columns = [
-        Column(name, justify="right" if at else "left", overflow="fold") for at, name in enumerate(header)
-    ]
-    grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for row in rows:
-        grid.add_row(*row)
-    PlainConsole().print(grid, "")

@@ -10,16 +10,19 @@ from typing import Any, Literal
 import numpy as np
 
 from tutelage.workflows.options import TeacherOptions
+from tutelage.workflows.scoring import ScoredRows
 from tutelage.workflows.teacher import open_teacher
-from tutelage_core.data.gold import Gold, load_gold
-from tutelage_core.data.labels import check_matching, list_labels, match_labels
+from tutelage_core.data.gold import Gold
+from tutelage_core.data.labels import list_labels, match_labels
 from tutelage_core.errors import DataError, NoAnswerError, UsageError
 from tutelage_core.metrics import compare, measure
 from tutelage_core.metrics.agreement import project, uncalibrated
 from tutelage_core.metrics.distances import evaluate_distances, parse_distance
+from tutelage_core.metrics.rules import rule_figures
 from tutelage_core.progress import progress
 from tutelage_core.student.runtime import Student
 from tutelage_core.tables import Source, TableOptions
+from tutelage_core.tasks import Floats
 from tutelage_proto.blocking import TeacherClient
 from tutelage_proto.messages import Labeled
 
@@ -46,21 +49,10 @@ def evaluate(student_path: str | Path, data: Source, options: EvaluateOptions) -
         raise UsageError("A distance is measured from a teacher. Name one with --teacher.")
     student = Student.load(student_path)
     task = student.task
-    loaded = load_gold(
-        None, data, options.table, known=task, label_map=options.label_map, learned=student.manifest.columns
-    )
-    assert loaded.dev is not None
-    gold = loaded.dev
-    if gold.pairs and not task.pairs:
-        raise DataError(
-            "The file has pairs of texts, and this student reads one. Choose it with --text-column."
-        )
+    rows = ScoredRows.read(data, task, options.table, options.label_map, student.manifest.columns)
+    gold = rows.gold
     logits = student.logits(gold.texts, gold.pairs)
-    try:
-        check_matching(task, gold.targets, logits, loaded.matching)
-    except UsageError as mismatch:  # the figures are still true of the labels as they stand
-        log.warning("%s", mismatch)
-    figures = {"task": task.kind, "labels": list(task.labels)} | measure(task, logits, gold.targets)
+    figures = _measure(rows, logits)
     if not options.teacher:
         return figures
 
@@ -92,6 +84,13 @@ def evaluate(student_path: str | Path, data: Source, options: EvaluateOptions) -
             for written, (kind, settings) in distances.items()
         }
     return figures
+
+
+def _measure(rows: ScoredRows, logits: Floats) -> dict[str, Any]:
+    rows.doubt_matching(logits)
+    task, targets = rows.task, rows.gold.targets
+    figures = {"task": task.kind, "labels": list(task.labels)} | measure(task, logits, targets)
+    return figures | rule_figures(task, logits, targets)
 
 
 def _teacher_columns(student: Student, teacher: TeacherClient) -> list[int]:

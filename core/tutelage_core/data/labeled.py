@@ -63,9 +63,15 @@ class LabeledManifest:
     def rows_of(self, number: int) -> range:
         return range(self.rows)[number * self.part_rows : (number + 1) * self.part_rows]
 
+    def fields(self) -> dict[str, Any]:
+        """As they are stored and digested. A teacher has no rules."""
+        fields = asdict(self)
+        del fields["teacher"]["task"]["rules"]
+        return fields
+
     def write(self, folder: Path) -> None:
         with atomic(folder / MANIFEST) as scratch:
-            fields = {"format_version": FORMAT_VERSION, **asdict(self)}
+            fields = {"format_version": FORMAT_VERSION, **self.fields()}
             scratch.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
@@ -220,7 +226,7 @@ class LabeledSet:
         manifest = LabeledManifest.read(self.folder)
         self.identity = manifest.teacher
         self.rows = manifest.rows
-        self.digest = hashlib.sha256(json.dumps(asdict(manifest), sort_keys=True).encode()).hexdigest()
+        self.digest = hashlib.sha256(json.dumps(manifest.fields(), sort_keys=True).encode()).hexdigest()
         self.tokens = 0
         self.failed = 0  # of `rows`, those that an LLM gave no label for
         self._pieces: list[tuple[int, int]] = []

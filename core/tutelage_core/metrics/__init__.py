@@ -5,7 +5,7 @@ Everything takes a `Task` and logits. SciPy loads on first use.
 
 from tutelage_core.metrics.agreement import compare, fallback_curve, suggest_threshold
 from tutelage_core.metrics.calibration import calibrate
-from tutelage_core.metrics.display import TITLES, show
+from tutelage_core.metrics.display import TITLES, show, show_interval
 from tutelage_core.metrics.quality import METRICS, check_metric, default_metric, measure, metric
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "measure",
     "metric",
     "show",
+    "show_interval",
     "suggest_threshold",
 ]

@@ -1,12 +1,13 @@
 """A student against its teacher: how close it is, and what passing unsure rows back would gain."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tutelage_core.errors import UsageError
 from tutelage_core.metrics.distances import distance
-from tutelage_core.metrics.quality import METRICS, same_rows, score_answers
+from tutelage_core.metrics.quality import METRICS, interval, same_rows, score_answers
 from tutelage_core.tasks import Floats, Targets, Task
 
 _TOLERANCE = 0.005
@@ -15,22 +16,22 @@ _ONE_SIDED_95 = 1.645  # standard errors
 
 def uncalibrated(task: Task) -> Task:
     """The task as the teacher answers it: the student's temperature and thresholds are not the teacher's."""
-    return replace(task, temperature=1.0, thresholds=None)
+    return replace(task, temperature=1.0, thresholds=None, rules=())
 
 
-def compare(task: Task, student_logits: Floats, teacher_logits: Floats) -> dict[str, float]:
+def compare(task: Task, student_logits: Floats, teacher_logits: Floats) -> dict[str, Any]:
     """`agreement` is the share of rows with the same answer, and `kl` the mean KL(teacher ‖ student).
 
     For regression `agreement` is the correlation, and `teacher_rmse` stands in for `kl`.
     """
     ours, theirs = task.decide(student_logits), uncalibrated(task).decide(teacher_logits)
     gaps = row_gaps(task, student_logits, teacher_logits)
-    if task.kind == "regression":
-        return {
-            "agreement": score_answers("pearson", ours, theirs),
-            "teacher_rmse": float(np.sqrt(gaps.mean())),
-        }
-    return {"agreement": score_answers("accuracy", ours, theirs), "kl": float(gaps.mean())}
+    name = "pearson" if task.kind == "regression" else "accuracy"
+    gap = {"teacher_rmse": float(np.sqrt(gaps.mean()))} if name == "pearson" else {"kl": float(gaps.mean())}
+    return {
+        "agreement": score_answers(name, ours, theirs),
+        "agreement_interval": interval(name, ours, theirs),
+    } | gap
 
 
 def row_gaps(task: Task, student_logits: Floats, teacher_logits: Floats) -> Targets:

@@ -14,6 +14,7 @@ METRICS: dict[TaskKind, tuple[str, ...]] = {
     "multi_label": ("micro_f1", "macro_f1", "accuracy"),
     "regression": ("pearson", "spearman", "r2"),
 }
+_RESAMPLES, _RESAMPLED_ROWS = 200, 2000
 _SKEW = 5  # the largest class over the smallest
 
 
@@ -76,18 +77,11 @@ def _tally(answers: Targets, targets: Targets, classes: int = 0) -> tuple[Target
     return hits, given, support
 
 
-def measure(task: Task, logits: Floats, targets: Targets) -> dict[str, Any]:
-    """Every figure of the task, ready for JSON."""
-    answers, rows = task.decide(logits), len(targets)
-    figures: dict[str, Any] = {"rows": rows}
-    figures |= {name: score_answers(name, answers, targets) for name in METRICS[task.kind]}
-    if task.kind == "regression":
-        errors = answers.astype(np.float64) - targets
-        return figures | {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
+def class_figures(task: Task, answers: Targets, targets: Targets) -> dict[str, dict[str, Any]]:
     tally = zip(
         task.labels, *(counts.tolist() for counts in _tally(answers, targets, len(task.labels))), strict=True
     )
-    per_class = {
+    return {
         label: {
             "precision": hits / max(given, 1),
             "recall": hits / max(support, 1),
@@ -97,8 +91,19 @@ def measure(task: Task, logits: Floats, targets: Targets) -> dict[str, Any]:
         }
         for label, hits, given, support in tally
     }
+
+
+def measure(task: Task, logits: Floats, targets: Targets) -> dict[str, Any]:
+    """Every figure of the task, ready for JSON."""
+    answers, rows = task.decide(logits), len(targets)
+    figures: dict[str, Any] = {"rows": rows}
+    figures |= {name: score_answers(name, answers, targets) for name in METRICS[task.kind]}
+    figures |= {f"{name}_interval": interval(name, answers, targets) for name in METRICS[task.kind]}
+    if task.kind == "regression":
+        errors = answers.astype(np.float64) - targets
+        return figures | {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
+    per_class = class_figures(task, answers, targets)
     figures |= {
-        "accuracy_interval": _wilson(figures["accuracy"], rows),
         "calibration_error": calibration_error(task, logits, targets),
         "per_class": per_class,
         "never_predicted": [
@@ -110,6 +115,23 @@ def measure(task: Task, logits: Floats, targets: Targets) -> dict[str, Any]:
         np.add.at(confusion, (targets, answers), 1)
         figures["confusion"] = confusion.tolist()
     return figures
+
+
+def interval(name: str, answers: Targets, targets: Targets) -> list[float]:
+    """The 95% interval of a score: Wilson's for accuracy, and else a seeded bootstrap of the rows."""
+    score, rows = score_answers(name, answers, targets), len(targets)
+    if name == "accuracy":
+        return _wilson(score, rows)
+    # Of many rows a part is drawn, whose wider spread is then scaled back.
+    draws = np.random.default_rng(0).integers(rows, size=(_RESAMPLES, min(rows, _RESAMPLED_ROWS)))
+    scores = [score_answers(name, answers[draw], targets[draw]) for draw in draws]
+    low, high = score + (np.quantile(scores, [0.025, 0.975]) - np.median(scores)) * np.sqrt(
+        draws.shape[1] / rows
+    )
+    if name.endswith("f1"):  # a few rows that are all right are all right in every resample too
+        least = _wilson(score, max(rows, int(targets.sum()) if targets.ndim == 2 else 0))
+        low, high = max(min(low, least[0]), 0), max(high, least[1])
+    return [float(low), float(min(high, 1))]
 
 
 def _wilson(share: float, rows: int) -> list[float]:

@@ -4,9 +4,9 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from tutelage_core.column_names import ColumnNames
 from tutelage_core.errors import FormatError, ModelError
@@ -16,6 +16,8 @@ from tutelage_core.student.featuriser import Featuriser
 from tutelage_core.tasks import Task
 
 FORMAT_VERSION = 1
+# Only a bundle with rules has this version, so that a release that would ignore them refuses it.
+RULES_FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 VOCABULARY = "vocabulary.json"
 GRAPH = "model.onnx"
@@ -40,12 +42,31 @@ class Manifest(BaseModel):
     provenance: dict[str, Any] = {}
     sha256: dict[str, str] = {}  # of the other files
 
+    @property
+    def id(self) -> str:
+        """Names a student wherever it lies. It changes with anything that shapes an answer."""
+        task = self.task
+        rules = [[rule.label, rule.cut] for rule in task.rules]
+        shaping = [self.sha256, self.max_length, self.split, task.labels, task.temperature, task.thresholds]
+        return hashlib.sha256(json.dumps([*shaping, rules], sort_keys=True).encode()).hexdigest()[:12]
+
+    @model_validator(mode="after")
+    def _check_rules(self) -> Self:
+        for rule in self.task.rules:
+            if rule.label not in (*self.task.labels, None) or not 0 <= rule.cut < 1:
+                raise ValueError("a rule needs one of the student's labels, and a cut from 0 to under 1")
+        return self
+
 
 @dataclass(frozen=True)
 class Bundle:
     path: Path
     manifest: Manifest
     featuriser: Featuriser
+
+    @property
+    def id(self) -> str:
+        return self.manifest.id
 
     @property
     def size_bytes(self) -> int:
@@ -71,7 +92,7 @@ def open_bundle(path: str | Path) -> Bundle:
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
         version = fields.get("format_version") if isinstance(fields, dict) else None
-        check_format(f"The student {folder}", version, FORMAT_VERSION)
+        check_format(f"The student {folder}", version, RULES_FORMAT_VERSION)
         manifest = Manifest.model_validate(fields)
         for name, digest in _digests(folder).items():
             if manifest.sha256.get(name) != digest:
@@ -87,8 +108,16 @@ def seal_bundle(folder: Path, manifest: Manifest, featuriser: Featuriser) -> Non
     # One line, so that no checkout's line endings change its digest.
     words = json.dumps(list(featuriser.vocabulary), ensure_ascii=False, separators=(",", ":"))
     (folder / VOCABULARY).write_text(words, encoding="utf-8")
-    sealed = manifest.model_copy(update={"sha256": _digests(folder)})
-    (folder / MANIFEST).write_text(sealed.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    write_manifest(folder, manifest)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
+    """Into a folder that holds the other three files."""
+    version = RULES_FORMAT_VERSION if manifest.task.rules else FORMAT_VERSION
+    sealed = manifest.model_copy(update={"format_version": version, "sha256": _digests(folder)})
+    fields = sealed.model_dump_json(indent=2, exclude=None if manifest.task.rules else {"task": {"rules"}})
+    (folder / MANIFEST).write_text(fields + "\n", encoding="utf-8")
+    return sealed
 
 
 def _digests(folder: Path) -> dict[str, str]:

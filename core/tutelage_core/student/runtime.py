@@ -67,8 +67,11 @@ class Student:
         return list(self.task.labels)
 
     def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Any]:
-        """For each text a label; a list of labels when multi-label; a number in regression."""
-        return self.task.name(self.task.decide(self.logits(texts, pairs)))
+        """For each text a label; a list of labels when multi-label; a number in regression.
+
+        A student with a rule of accuracy gives None where it abstains.
+        """
+        return self.task.answers(self.logits(texts, pairs))
 
     def predict_proba(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
         """Calibrated probabilities, a row for each text."""

@@ -219,5 +219,7 @@ def _value(name: str, labeled: Labeled, task: Task) -> NDArray[Any]:
     if name == "scores":
         return task.scores(labeled.logits)
     if name == "label":
-        return np.where(labeled.failures(), "", np.array(task.name(task.decide(labeled.logits)), object))
+        # A tensor has no null, so an abstention is the empty string.
+        labels = np.array([label or "" for label in task.answers(labeled.logits)], object)
+        return np.where(labeled.failures(), "", labels)
     return np.asarray(getattr(labeled, name))

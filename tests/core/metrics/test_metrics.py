@@ -69,7 +69,8 @@ def test_values_are_measured_as_scipy_does_and_a_constant_scores_zero():
         "rmse": reference.root_mean_squared_error(targets, given),
         "mae": reference.mean_absolute_error(targets, given),
     }
-    assert measure(VALUE, logits, targets) == pytest.approx(expected, rel=1e-5)
+    figures = measure(VALUE, logits, targets)
+    assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=1e-5)
     assert metric("pearson", VALUE, logits * 0, targets) == metric("r2", VALUE, logits[:1], targets[:1]) == 0
 
 
@@ -107,10 +108,12 @@ def test_thresholds_make_up_for_a_shy_label():
 def test_agreement_and_kl():
     ours, theirs = np.float32([[2, 0, 0, -1], [0, 1, 0, -1]]), np.float32([[1, -1, -1, -1], [-1, -1, 3, -1]])
     kl = special.rel_entr(special.softmax(theirs, 1), special.softmax(ours, 1)).sum(1).mean()
-    assert compare(SINGLE, ours, theirs) == pytest.approx({"agreement": 0.5, "kl": kl}, rel=1e-5)
+    close = compare(SINGLE, ours, theirs)
+    assert (close["agreement"], close["kl"]) == pytest.approx((0.5, kl), rel=1e-5)
     kl = sum(special.rel_entr(special.expit(sign * theirs), special.expit(sign * ours)) for sign in (1, -1))
     assert compare(MULTI, ours, theirs)["kl"] == pytest.approx(kl.sum(1).mean(), rel=1e-5)
-    assert compare(VALUE, ours[:, :1], ours[:, :1] + 2) == pytest.approx({"agreement": 1, "teacher_rmse": 2})
+    close = compare(VALUE, ours[:, :1], ours[:, :1] + 2)
+    assert (close["agreement"], close["teacher_rmse"]) == pytest.approx((1, 2))
 
 
 @pytest.mark.parametrize("task", [SINGLE, MULTI])

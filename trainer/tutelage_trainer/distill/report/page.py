@@ -1,19 +1,26 @@
-"""Fills the template."""
+"""Fills a template."""
 
-from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tutelage_core.storage import atomic
 from tutelage_trainer.distill.report.sections import RunReport, Sections
 
 
 def write_report(path: Path, run: RunReport) -> None:
+    write_page(path, "report", run=run, sections=Sections(run))
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
-    page = template.render(run=run, sections=Sections(run))
+    page = environment.get_template(f"{template}.html.jinja").render(**values)
     with atomic(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

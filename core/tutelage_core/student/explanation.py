@@ -1,0 +1,118 @@
+"""Why a student gave its answer. A word's weight is how far the answer falls when the word is taken out."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tutelage_core.errors import UsageError
+from tutelage_core.student.featuriser import Featuriser
+from tutelage_core.student.words import scan_words
+from tutelage_core.tasks import Floats, Task
+
+# The logits of packed rows: one list of them, or two for pairs.
+Logits = Callable[[Sequence[Sequence[bytes]]], Floats]
+
+_IDS_AT_ONCE = 1 << 18
+
+
+class Explanation(NamedTuple):
+    """The words that the student read, in order and folded, each with its weight for `label`."""
+
+    label: str
+    words: list[tuple[str, float]]
+    pair_words: list[tuple[str, float]] | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        sides = {"words": self.words, "pair_words": self.pair_words}
+        return {"label": self.label} | {
+            name: [{"word": word, "weight": weight} for word, weight in side]
+            for name, side in sides.items()
+            if side is not None
+        }
+
+
+class Reading:
+    """One text as the student reads it: its words, and the packed ids of each."""
+
+    def __init__(self, featuriser: Featuriser, text: str, max_words: int) -> None:
+        spaces = featuriser.split == "spaces"
+        self.words: list[str] = []
+        pieces, left = [], max_words
+        for word in text.split(None, left) if spaces else scan_words(text, 8 * left):
+            ids = featuriser.word_ids(word)[:left]
+            self.words.append(word)
+            pieces.append(array("i", ids).tobytes())
+            if not (left := left - len(ids)):
+                break
+        self.packed, self.ids = b"".join(pieces), max_words - left
+        self._edges = [0, *accumulate(map(len, pieces))]
+
+    def without_each(self) -> list[bytes]:
+        return [self.packed[:start] + self.packed[end:] for start, end in pairwise(self._edges)]
+
+
+def read_rows(featuriser: Featuriser, sides: Sequence[Sequence[str]], max_words: int) -> list[list[Reading]]:
+    return [[Reading(featuriser, text, max_words) for text in row] for row in zip(*sides, strict=True)]
+
+
+def cost(row: Sequence[Reading]) -> int:
+    """The ids that the student reads to explain a row."""
+    return (1 + sum(len(side.words) for side in row)) * max(1, sum(side.ids for side in row))
+
+
+def explain(
+    task: Task, logits_of: Logits, rows: Sequence[Sequence[Reading]], label: str | None = None
+) -> list[Explanation]:
+    """For `label`, or else for each row's own answer: when multi-label, its label of the highest score."""
+    if label is not None and label not in task.labels:
+        raise UsageError(f"This student has no label {label!r}. It has {', '.join(task.labels)}.")
+    explanations: list[Explanation] = []
+    start = spent = 0
+    for end, row in enumerate(rows, 1):
+        spent += cost(row) + len(task.labels) * sum(len(side.words) for side in row)
+        if spent >= _IDS_AT_ONCE or end == len(rows):
+            explanations += _explain_together(task, logits_of, rows[start:end], label)
+            start, spent = end, 0
+    return explanations
+
+
+def _explain_together(
+    task: Task, logits_of: Logits, rows: Sequence[Sequence[Reading]], label: str | None
+) -> list[Explanation]:
+    variants: list[list[bytes]] = []
+    starts = []
+    for row in rows:
+        whole = [side.packed for side in row]
+        starts.append(len(variants))
+        variants.append(whole)
+        for at, side in enumerate(row):
+            variants += ([*whole[:at], shorter, *whole[at + 1 :]] for shorter in side.without_each())
+    logits = logits_of(list(zip(*variants, strict=True)))
+    if label is not None:
+        columns = np.full(len(rows), task.labels.index(label))
+    else:
+        columns = (
+            task.decide(logits[starts]) if task.kind == "single_label" else logits[starts].argmax(axis=1)
+        )
+    odds = _log_odds(task, logits, np.repeat(columns, np.diff([*starts, len(variants)])))
+    explanations = []
+    for row, start, column in zip(rows, starts, columns.tolist(), strict=True):
+        count = sum(len(side.words) for side in row)
+        weights = iter((odds[start] - odds[start + 1 : start + 1 + count]).round(4).tolist())
+        sides = [[(word, next(weights) + 0.0) for word in side.words] for side in row]
+        explanations.append(Explanation(task.labels[column], *sides))
+    return explanations
+
+
+def _log_odds(task: Task, logits: Floats, columns: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Of each row's column. Unlike a probability they still move when the student is nearly sure."""
+    scaled, places = logits.astype(np.float64) / task.temperature, (np.arange(len(logits)), columns)
+    own: NDArray[np.float64] = scaled[places]
+    if task.kind != "single_label":
+        return own
+    scaled[places] = -np.inf
+    return np.asarray(own - np.logaddexp.reduce(scaled, axis=1))

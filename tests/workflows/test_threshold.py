@@ -1,0 +1,134 @@
+"""`tutelage threshold`, and the student that it writes."""
+
+import json
+import random
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.runs import command, train_student, write_rows
+from tests.tiny_models import muddled_reviews
+from tutelage import Student
+from tutelage_core.errors import FormatError, UsageError
+
+FRESH = muddled_reviews(3000, 3)
+TEXTS, GOLD = [text for text, _ in FRESH], np.array([label for _, label in FRESH])
+
+
+@pytest.fixture
+def threshold(muddled, tmp_path):
+    def run(*flags, student=muddled.student, data=muddled.data, out=tmp_path / "ruled"):
+        return command("threshold", student, "--data", data, "--out", out, *flags)
+
+    return run
+
+
+def test_precision_holds_on_fresh_rows_and_its_cost_is_printed(threshold, tmp_path):
+    printed = threshold("--precision", "Positive=95%").stdout
+    assert "precision of 95% or more for 'positive', at 95% confidence" in printed
+    assert "recall" in printed
+    student = Student.load(tmp_path / "ruled")
+    given = np.array(student.predict(TEXTS)) == "positive"
+    assert given.sum() > 500
+    assert (GOLD[given] == "positive").mean() >= 0.95
+    assert (given == (student.predict_proba(TEXTS)[:, 1] >= student.task.rules[0].cut)).all()
+    page = (tmp_path / "ruled" / "report.html").read_text("utf-8")
+    assert "Precision against recall" in page
+    assert "<polyline" in page
+
+
+def test_recall_holds_and_score_is_that_of_the_label_given(threshold, tmp_path):
+    figures = json.loads(threshold("--recall", "negative=0.97", "--json").stdout)
+    assert figures["before"]["recall"] < 0.97 < figures["after"]["recall"]
+    assert figures["after"]["precision"] < figures["before"]["precision"]
+    student = Student.load(tmp_path / "ruled")
+    rows = student.task.predictions(student.logits(TEXTS))
+    assert np.mean([row["label"] == "negative" for row in rows], where=GOLD == "negative") >= 0.97
+    assert all(row["score"] == row["scores"][row["label"]] for row in rows)
+    assert min(row["score"] for row in rows) < 0.5
+
+
+def test_predict_evaluate_and_python_abstain_on_the_same_rows(abstaining, tmp_path):
+    fresh = write_rows(tmp_path / "fresh.tsv", FRESH)
+    answers = Student.load(abstaining).predict(TEXTS)
+    answered = np.array([answer is not None for answer in answers])
+    assert 0.4 < answered.mean() < 0.9
+    command("predict", abstaining, fresh, "--out", tmp_path / "out.jsonl")
+    rows = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+    assert [row["label"] for row in rows] == answers
+    assert all(len(row["scores"]) == 2 for row in rows)
+    figures = json.loads(command("evaluate", abstaining, "--data", fresh, "--json").stdout)
+    assert figures["coverage"] == pytest.approx(answered.mean())
+    assert figures["answered_accuracy"] == (np.array(answers) == GOLD)[answered].mean() >= 0.95
+    assert figures["rules"][0]["found"] == figures["answered_accuracy"]
+    assert "accuracy of 95% or more" in command("evaluate", abstaining, "--data", fresh).stdout
+
+
+def test_only_a_bundle_with_a_rule_has_the_new_version(muddled, abstaining):
+    plain, ruled = (
+        json.loads((path / "manifest.json").read_bytes())
+        for path in (muddled.student / "student", abstaining)
+    )
+    assert (plain["format_version"], ruled["format_version"]) == (1, 2)
+    assert "rules" not in plain["task"]
+    assert plain["sha256"] == ruled["sha256"]
+    assert Student.load(muddled.student).manifest.id != Student.load(abstaining).manifest.id
+
+
+def test_a_rule_for_a_label_that_is_not_there_is_damage(abstaining, tmp_path):
+    manifest = shutil.copytree(abstaining, tmp_path / "edited") / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"label": null', '"label": "spam"'))
+    with pytest.raises(FormatError, match="damaged"):
+        Student.load(manifest.parent)
+
+
+def test_each_label_of_a_multi_label_student_keeps_its_own_rule(threshold, tmp_path):
+    def rows(count, seed):
+        chance = random.Random(seed)
+        for text, label in muddled_reviews(count, seed):
+            late = chance.random() < 0.4
+            yield text + " late" * (late and chance.random() < 0.8), label + ",<b>delay" * late
+
+    student = train_student(tmp_path / "run", list(rows(600, 1)), task="multi_label")
+    data, out = write_rows(tmp_path / "data.tsv", rows(1000, 2)), tmp_path / "ruled"
+    threshold("--recall", "<b>delay=0.9", student=student, data=data)
+    assert "<b>delay" not in (out / "report.html").read_text("utf-8")
+    threshold("--precision", "positive=0.95", student=out, data=data)
+    fresh = write_rows(tmp_path / "fresh.tsv", rows(3000, 3))
+    figures = json.loads(command("evaluate", out, "--data", fresh, "--json").stdout)
+    assert figures["per_class"]["<b>delay"]["recall"] == figures["rules"][0]["found"] >= 0.9
+    assert figures["per_class"]["positive"]["precision"] == figures["rules"][1]["found"] >= 0.95
+
+    threshold("--accuracy", "0.8", student=out, data=data)
+    ruled = Student.load(out)
+    assert [rule.aim for rule in ruled.task.rules] == ["accuracy"]
+    assert {type(answer) for answer in ruled.predict(TEXTS)} == {list, type(None)}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Give one of"),
+        (["--accuracy", "0.9", "--recall", "positive=0.9"], "Give one of"),
+        (["--precision", "0.9"], "--precision LABEL=0.9"),
+        (["--accuracy", "positive=0.9"], "with no label"),
+        (["--accuracy", "95"], "as 0.95 or 95%"),
+        (["--accuracy", "nan"], "as 0.95 or 95%"),
+        (["--accuracy", "0.9", "--confidence", "1"], "--confidence cannot be"),
+        (["--recall", "spam=0.9"], "no label 'spam'. It has 'negative', 'positive'"),
+        (["--accuracy", "0.9999"], "it takes 29,956 rows"),
+    ],
+)
+def test_a_promise_that_cannot_be_made_writes_nothing(threshold, tmp_path, flags, message):
+    with pytest.raises(UsageError, match=message):
+        threshold(*flags)
+    assert not (tmp_path / "ruled").exists()
+
+
+def test_the_training_rows_and_other_folders_are_refused(threshold, muddled):
+    with pytest.raises(UsageError, match="These rows trained the student"):
+        threshold("--accuracy", "0.9", data=muddled.train)
+    for out in (muddled.student, muddled.student / "student", muddled.data.parent):
+        with pytest.raises(UsageError, match="not from `tutelage threshold`"):
+            threshold("--accuracy", "0.9", out=out)

@@ -1,0 +1,68 @@
+"""`tutelage threshold`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tutelage.cli.flags import flags
+from tutelage.cli.printing import print_table
+from tutelage_core.data.options import LabelMapOption
+from tutelage_core.options import build
+from tutelage_core.tables import TableOptions
+from tutelage_core.terminal import printable
+
+
+@flags(LabelMapOption, TableOptions)
+def threshold(
+    student: Annotated[
+        str, typer.Argument(metavar="STUDENT", help="A bundle, or the run folder that holds one.")
+    ],
+    data: Annotated[
+        str,
+        typer.Option(metavar="FILE", help="Gold rows like those to come, which the student has not seen."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the student with the rule is written.")],
+    precision: Annotated[
+        str | None, typer.Option(metavar="LABEL=P", help="A share P of the rows given LABEL must have it.")
+    ] = None,
+    recall: Annotated[
+        str | None, typer.Option(metavar="LABEL=P", help="A share P of the rows that have LABEL must get it.")
+    ] = None,
+    accuracy: Annotated[
+        str | None, typer.Option(metavar="P", help="Abstain until a share P of the answers is right.")
+    ] = None,
+    confidence: Annotated[str, typer.Option(metavar="P", help="How sure the promise must be.")] = "0.95",
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure as one JSON object.")] = False,
+    **given: Any,
+) -> None:
+    """Write a student that keeps a promise of precision, recall or accuracy on new rows."""
+    from tutelage.workflows import threshold as workflow
+
+    promise = workflow.Promise.parse(
+        {"precision": precision, "recall": recall, "accuracy": accuracy}, confidence
+    )
+    figures = workflow.threshold(
+        student, data, promise, out, build(TableOptions, given), build(LabelMapOption, given).label_map or {}
+    )
+    if as_json:
+        print(json.dumps(figures, indent=2))
+        return
+    rule = figures["rule"]
+    print(printable(f"Promise: {rule['promise']}, at {rule['level'] * 100:g}% confidence."))
+    if rule["label"] is not None:
+        print(f"The label is given from a score of {rule['cut']:g}.\n")
+    else:
+        print(
+            f"The student abstains under a score of {rule['cut']:g}.\n"
+            if rule["cut"]
+            else "It never abstains.\n"
+        )
+    print_table(
+        [f"{rule['rows']:,} rows", "before", "after"],
+        (
+            [name, f"{figures['before'][name]:.1%}", f"{after:.1%}"]
+            for name, after in figures["after"].items()
+        ),
+    )

@@ -1,0 +1,135 @@
+"""Scores two students on the same rows, and says whether the new one may replace the old."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tutelage.workflows.scoring import ScoredRows
+from tutelage_core.data.labels import label_key
+from tutelage_core.errors import UsageError
+from tutelage_core.metrics import check_metric, default_metric
+from tutelage_core.metrics.paired import difference_interval
+from tutelage_core.metrics.quality import class_figures, interval, same_rows, score_answers
+from tutelage_core.metrics.rules import coverage_figures
+from tutelage_core.student.runtime import Student
+from tutelage_core.tables import Source, TableOptions
+from tutelage_core.tables.sources import find_parts
+from tutelage_core.tables.writing import output_format, write_rows
+from tutelage_core.tasks import Floats, Targets, Task
+
+
+@dataclass(frozen=True)
+class CompareOptions:
+    table: TableOptions = field(default_factory=TableOptions)
+    label_map: Mapping[str, str] = field(default_factory=dict)
+    metric: str | None = None
+    max_drop: float | None = None
+    out: Path | None = None  # for the rows that flipped
+
+
+def compare(
+    old_path: str | Path, new_path: str | Path, data: Source, options: CompareOptions
+) -> dict[str, Any]:
+    """Without `max_drop` the new student passes unless it is shown to be worse.
+
+    With it, the new student passes only when it is shown to be at most that much worse.
+    """
+    form = output_format(options.out)
+    if options.out and any(options.out.resolve() == part.resolve() for part in find_parts(data) or []):
+        raise UsageError(f"--out {options.out} is also the input. Name another file.")
+    students = {"old": Student.load(old_path), "new": Student.load(new_path)}
+    task = _joint_task(students["old"].task, students["new"].task)
+    if options.out and task.kind == "regression":
+        raise UsageError("These students predict values, so no rows flip. Leave out --out.")
+    learned = students["new"].manifest.columns or students["old"].manifest.columns
+    rows = ScoredRows.read(data, task, options.table, options.label_map, learned)
+    gold, targets = rows.gold, rows.gold.targets
+    metric = options.metric or default_metric(task, targets)
+    check_metric(metric, task)
+
+    figures: dict[str, Any] = {"task": task.kind, "rows": len(gold), "metric": metric}
+    answers, abstained = {}, {}
+    for name, student in students.items():
+        logits = student.logits(gold.texts, gold.pairs)
+        answers[name], abstained[name] = (
+            _in_columns(task, student.task, logits),
+            student.task.abstains(logits),
+        )
+        if student.task.labels == task.labels and name == "new":
+            rows.doubt_matching(logits)
+        figures[name] = {
+            "student": student.manifest.id,
+            "score": score_answers(metric, answers[name], targets),
+            "interval": interval(metric, answers[name], targets),
+        }
+    if any(student.task.abstains_under is not None for student in students.values()):
+        for name in students:
+            figures[name] |= coverage_figures(answers[name], abstained[name], targets)
+
+    low, high = difference_interval(metric, answers["old"], answers["new"], targets)
+    figures |= {"difference": figures["new"]["score"] - figures["old"]["score"], "interval": [low, high]}
+    figures["verdict"] = "better" if low > 0 else "worse" if high < 0 else "unclear"
+    same = np.array_equal(answers["old"], answers["new"])
+    figures["passed"] = high >= 0 if options.max_drop is None else same or low >= -options.max_drop
+    if task.kind != "regression":
+        was, now = (class_figures(task, answers[name], targets) for name in students)
+        figures["per_class"] = {
+            label: {"old": was[label], "new": now[label], "f1_change": now[label]["f1"] - was[label]["f1"]}
+            for label in task.labels
+        }
+        figures["flipped"] = _flipped(rows, answers, abstained)
+    if options.out:
+        answer = [""] if task.kind == "multi_label" else ""
+        example = {"text": "", "gold": answer, "old": answer, "new": answer, "change": ""}
+        write_rows([figures["flipped"]] if figures["flipped"] else [], options.out, form, example)
+    return figures
+
+
+def _joint_task(old: Task, new: Task) -> Task:
+    """The new student's labels, and behind them those that only the old one has."""
+    if (old.kind, old.pairs) != (new.kind, new.pairs):
+        was, now = (task.kind + " on pairs" * task.pairs for task in (old, new))
+        raise UsageError(f"The old student is {was}, and the new one {now}. Compare two of the same task.")
+    if new.kind == "regression":
+        return new
+    keys = set(map(label_key, new.labels))
+    gone = tuple(label for label in old.labels if label_key(label) not in keys)
+    if len(gone) == len(old.labels):
+        raise UsageError(
+            "The two students have no label in common. Compare two that name their labels alike."
+        )
+    return replace(new, labels=new.labels + gone, thresholds=None, rules=()) if gone else new
+
+
+def _in_columns(joint: Task, task: Task, logits: Floats) -> Targets:
+    answers = task.decide(logits)
+    if task.kind == "regression" or task.labels == joint.labels:
+        return answers
+    keys = list(map(label_key, joint.labels))
+    columns = np.array([keys.index(label_key(label)) for label in task.labels])
+    if task.kind == "single_label":
+        return np.asarray(columns[answers])
+    wide = np.zeros((len(answers), len(keys)), answers.dtype)
+    wide[:, columns] = answers
+    return wide
+
+
+def _flipped(
+    rows: ScoredRows, answers: dict[str, Targets], abstained: dict[str, Targets]
+) -> list[dict[str, Any]]:
+    """The rows on which `predict` differs, in the file's order."""
+    gold, task = rows.gold, rows.task
+    differs = ~same_rows(answers["old"], answers["new"]) & ~abstained["old"]
+    flipped = []
+    for row in np.flatnonzero(differs | (abstained["old"] != abstained["new"])).tolist():
+        [truth] = task.name(gold.targets[row : row + 1])
+        was, now = (
+            None if abstained[name][row] else task.name(answers[name][row : row + 1])[0] for name in answers
+        )
+        change = "fixed" if now == truth else "broken" if was == truth else "changed"
+        texts = {"text": gold.texts[row]} | ({"text_pair": gold.pairs[row]} if gold.pairs else {})
+        flipped.append(texts | {"gold": truth, "old": was, "new": now, "change": change})
+    return flipped
