@@ -14,7 +14,12 @@ from tutelage_services.teachers.local import row_values
 from tutelage_services.teachers.naming import named_fingerprint, named_task
 
 _SCALE = 20  # at which most sentence encoders are trained
+# A label's vector is the mean over these, since a bare name suits a topic and not a quality like "negative".
+_TEMPLATES = ("{}", "Topic: {}", "A {} text.")
 _NO_SUBJECT = ("other", "something else", "a text", "general")
+# Multi-label: a yes must rise above the row's mean cosine by these shares of the nearest phrase's rise,
+# and of the distance between unrelated phrases, which differs from encoder to encoder.
+_OF_NEAREST, _OF_UNRELATED = 0.7, 0.15
 
 
 class NamedEncoderTeacher(EncoderTeacher):
@@ -23,22 +28,29 @@ class NamedEncoderTeacher(EncoderTeacher):
     ) -> None:
         super().__init__(engine)
         task = named_task(names, kind)
-        self.names, self.template = names, template or "{}"
-        phrases = names.phrases(self.template)
-        self._labels = self._embed(phrases)
-        self._unrelated = float((self._labels @ self._embed(list(_NO_SUBJECT)).T).mean())
+        self.names, self.template = names, template
+        phrases = [names.phrases(each) for each in ([template] if template else _TEMPLATES)]
+        self._labels = _unit(np.sum([self._embed(each) for each in phrases], axis=0))
+        self._no_subject = self._embed(list(_NO_SUBJECT))
+        unrelated = (self._no_subject @ self._no_subject.T)[np.triu_indices(len(_NO_SUBJECT), 1)]
+        self._least_rise = _OF_UNRELATED * (1 - float(unrelated.mean()))
         fingerprint = named_fingerprint(self.kind, task, engine.description.fingerprint, phrases)
         self.description = replace(engine.description, task=task, fingerprint=fingerprint)
 
     def compute(self, questions: list[Encoded], features: bool) -> list[Answer]:
         vectors = self._vectors(questions)
-        cosines = _unit(vectors) @ self._labels.T
-        if self.description.task.kind == "multi_label":
-            # Encoders differ in the cosine of unrelated texts, so a yes is halfway from that to the nearest.
-            cosines -= (self._unrelated + cosines.max(axis=1, keepdims=True)) / 2
-        logits = _SCALE * cosines
+        logits = _SCALE * self._nearness(_unit(vectors))
         rows = zip(row_values(Outputs(logits, vectors if features else None)), questions, strict=True)
         return [Answer(values, len(row.ids), row.truncated) for values, row in rows]
+
+    def _nearness(self, texts: Floats) -> Floats:
+        cosines = texts @ self._labels.T
+        if self.description.task.kind != "multi_label":
+            return cosines
+        every = np.hstack([cosines, texts @ self._no_subject.T])
+        usual = every.mean(axis=1, keepdims=True)
+        rise = np.maximum(_OF_NEAREST * (every.max(axis=1, keepdims=True) - usual), self._least_rise)
+        return np.asarray(cosines - usual - rise, np.float32)
 
     def _vectors(self, rows: list[Encoded]) -> Floats:
         vectors = self.engine.run(rows, features=True).features

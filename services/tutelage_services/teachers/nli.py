@@ -23,6 +23,12 @@ def entailment_column(labels: Strings) -> int | None:
     return found[0] if found and len(labels) in (2, 3) else None
 
 
+def _against(labels: Strings) -> list[int]:
+    """What entailment is weighed against. Not neutral, which a text is to most labels that fit it."""
+    others = [column for column in range(len(labels)) if column != entailment_column(labels)]
+    return [column for column in others if label_key(labels[column]).startswith("contradict")] or others
+
+
 class NliTeacher(LocalTeacher[Encoded]):
     """A question is the premise alone. It meets the hypotheses in `compute`, so the queue stays small."""
 
@@ -35,6 +41,7 @@ class NliTeacher(LocalTeacher[Encoded]):
         model, task = engine.description, named_task(names, kind)
         self.names, self.template = names, template or TEMPLATE
         self._tokenizer, self._entailment = engine.tokenizer, entailment_column(model.task.labels)
+        self._against = _against(model.task.labels)
         phrases = names.phrases(self.template)
         self._hypotheses = self._tokenizer.bare(phrases)
         self._longest = max(map(len, self._hypotheses))
@@ -42,7 +49,7 @@ class NliTeacher(LocalTeacher[Encoded]):
         self.description = replace(
             model,
             task=task,
-            fingerprint=named_fingerprint(self.kind, task, model.fingerprint, phrases),
+            fingerprint=named_fingerprint(self.kind, task, model.fingerprint, phrases, self._against),
             feature_width=None,
             seen_rows=None,
         )
@@ -77,6 +84,4 @@ class NliTeacher(LocalTeacher[Encoded]):
             start += rows
 
     def _logits(self, judged: Floats) -> Floats:
-        """The log-odds of entailment."""
-        entailed = np.arange(judged.shape[1]) == self._entailment
-        return np.asarray(judged[:, self._entailment] - np.logaddexp.reduce(judged[:, ~entailed], axis=1))
+        return np.asarray(judged[:, self._entailment] - np.logaddexp.reduce(judged[:, self._against], axis=1))

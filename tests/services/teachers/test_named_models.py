@@ -43,10 +43,10 @@ def entailment_odds(folder, text, hypotheses):
     )
     with torch.no_grad():
         logits = AutoModelForSequenceClassification.from_pretrained(folder)(**rows).logits
-    return torch.logit(logits.softmax(1)[:, 1]).numpy(), int(rows.attention_mask.sum())
+    return (logits[:, 1] - logits[:, 0]).numpy(), int(rows.attention_mask.sum())
 
 
-def test_nli_logits_are_the_odds_that_the_text_entails_each_hypothesis(nli_dir):
+def test_nli_logits_are_the_odds_of_entailment_against_contradiction(nli_dir):
     labels = {"very_good": "", "bad": "dull plot"}
     with client_of(load(nli_dir, labels=labels, template="it is {label}")) as client:
         info, labeled = client.info(), client.label(["the film", "a messy story and cast"])
@@ -84,7 +84,10 @@ def test_many_labels_stay_within_the_token_budget(nli_dir):
 
 def test_an_encoder_with_labels_gives_scaled_cosines_and_still_its_vectors(encoder_dir):
     texts, gold = zip(*reviews(40), strict=True)
-    with client_of(load(encoder_dir)) as bare, client_of(load(encoder_dir, labels=POLARITY)) as client:
+    with (
+        client_of(load(encoder_dir)) as bare,
+        client_of(load(encoder_dir, labels=POLARITY, template="{}")) as client,
+    ):
         vectors = bare.label([*texts, "bad: awful dull", "good: great fine"], features=True).features
         info, labeled = client.info(), client.label(texts, features=True)
     assert (info.kind, info.labels, info.feature_width) == ("encoder", ["bad", "good"], 64)
@@ -93,10 +96,19 @@ def test_an_encoder_with_labels_gives_scaled_cosines_and_still_its_vectors(encod
     assert np.mean(labeled.logits.argmax(axis=1) == (np.array(gold) == "positive")) > 0.9
 
 
+def test_without_a_template_a_label_is_the_mean_of_three_phrases(encoder_dir):
+    with client_of(load(encoder_dir)) as bare, client_of(load(encoder_dir, labels="good,bad")) as client:
+        text, *phrases = bare.label(["fine", "good", "Topic: good", "A good text."], features=True).features
+        mean = np.mean(phrases, axis=0)
+        assert client.logits(["fine"])[0, 0] == pytest.approx(
+            20 * text @ mean / np.linalg.norm(mean), abs=1e-3
+        )
+
+
 def test_an_encoder_says_yes_to_each_label_that_a_text_is_near(encoder_dir):
     with client_of(load(encoder_dir, labels="music,plot,cast", task="multi_label")) as client:
-        task, logits = client.info().as_task(), client.logits(["music plot", "cast"])
-    assert task.name(task.decide(logits)) == [["music", "plot"], ["cast"]]
+        task, logits = client.info().as_task(), client.logits(["music plot", "cast", "other"])
+    assert task.name(task.decide(logits)) == [["music", "plot"], ["cast"], []]
 
 
 @pytest.mark.parametrize("model", ["nli_dir", "encoder_dir"])
