@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress, product
@@ -11,6 +12,7 @@ import numpy as np
 
 from tutelage_core.data.labels import label_key
 from tutelage_core.errors import (
+    LlmError,
     TeacherChangedError,
     TutelageError,
     UnauthorizedError,
@@ -97,7 +99,7 @@ class Fallback:
                     )
                     answers |= compress(zip(chunk, predictions, strict=True), ~failed)
                     self._metrics.failed_rows.inc(int(failed.sum()))
-        except (UnavailableError, TeacherChangedError, UnauthorizedError, TimeoutError) as error:
+        except (UnavailableError, LlmError, TeacherChangedError, UnauthorizedError, TimeoutError) as error:
             self._leave(error)
         except TutelageError as error:
             log.warning("The student answers a request that the teacher refused. %s", error)
@@ -147,7 +149,8 @@ class Fallback:
 
     async def _recover(self) -> None:
         """Off the requests' path, so that a dead teacher costs callers nothing."""
-        probe = ["a"], ["a"] if self._task.pairs else None
+        # A new text for each outage, since a stored answer would say nothing of an LLM behind the teacher.
+        probe = [str(time.time_ns())], ["a"] if self._task.pairs else None
         while self._recovery:
             await asyncio.sleep(_RETRY_SECONDS)
             # A new client, since nothing is stored here and an upgraded teacher is welcome.

@@ -33,6 +33,8 @@ class Metrics:
         self.queue_seconds = stages.labels("queue")
         self.engine_seconds = stages.labels("engine")
         self.request_seconds = stages.labels("request")
+        self._llm_calls = counter("llm_calls", "Calls that an LLM's API answered or refused.")
+        self._llm_tokens = counter("llm_tokens", "Tokens of those calls, prompts and answers together.")
         self._rows = counter("rows", "Rows answered.", ["caller"])
         self._callers: LRUCache[str, None] = LRUCache(256)
         self._real = self._padded = 0
@@ -43,6 +45,10 @@ class Metrics:
             self._rows.remove(self._callers.popitem()[0])
         self._callers[caller] = None
         self._rows.labels(caller).inc(rows)
+
+    def count_llm_call(self, tokens: int) -> None:
+        self._llm_calls.inc()
+        self._llm_tokens.inc(tokens)
 
     def count_batch(self, lengths: list[int], seconds: float) -> None:
         real, padded = sum(lengths), len(lengths) * max(lengths)

@@ -4,13 +4,14 @@ import json
 import subprocess
 import sys
 import threading
+from itertools import count
 
 import httpx
 import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from tests.mock_llm import MockLlm
+from tests.mock_llm import MockLlm, text_of
 from tests.runs import train_student, write_rows
 from tests.servers import metric, run_server, serve_engine, until
 from tests.tiny_models import reviews
@@ -20,7 +21,7 @@ from tutelage.workflows.options import TeacherOptions
 from tutelage.workflows.teacher import open_teacher
 from tutelage_core.data.labeled import LabeledSet
 from tutelage_core.errors import UsageError
-from tutelage_services.settings import EngineOptions
+from tutelage_services.settings import EngineOptions, FallbackOptions
 from tutelage_services.teachers.loading import load_teacher
 
 GOLD = dict(reviews(120, 21))
@@ -74,6 +75,7 @@ def test_no_row_is_paid_for_twice_through_a_kill_a_spent_quota_and_another_comma
         figures = evaluate(student, data, EvaluateOptions(teacher=teacher))
     assert sorted(llm.paid) == sorted(GOLD) and llm.refused
 
+    assert f"{len(GOLD) - 70} calls" in done.stderr
     assert f"no label for {len(llm.refused)} of them" in done.stdout
     for row in pq.read_table(tmp_path / "set").to_pylist():
         failed = row["text"] in llm.refused
@@ -102,6 +104,30 @@ def test_a_student_falls_back_on_an_llm_and_keeps_the_rows_that_it_refuses(stude
     for text, row in zip(texts, reply.json()["predictions"], strict=True):
         assert row["answered_by"] == ("student" if text in llm.refused else "teacher")
         assert row["label"] in ("negative", "positive")
+
+
+def test_a_spent_quota_leaves_the_student_alone_until_the_llm_is_back(student, caplog):
+    def answered_by(text):
+        reply = httpx.post(f"{server.url}/v1/classify", json={"texts": [text]}, trust_env=False, timeout=60)
+        return reply.json()["predictions"][0]["answered_by"]
+
+    texts = (f"the film {number}" for number in count())
+    with (
+        MockLlm(lambda _: "positive") as llm,
+        serve_engine(load_teacher("openai:mock", EngineOptions(labels=LABELS, llm_url=llm.url))) as teacher,
+        serve_engine(
+            load_teacher(str(student), EngineOptions()),
+            fallback=FallbackOptions((teacher.url,), threshold=1, timeout=60),
+        ) as server,
+    ):
+        for _ in range(2):
+            llm.quota, llm.requests[:] = 0, []
+            assert [answered_by(next(texts)) for _ in range(5)] == ["student"] * 5
+            until(lambda: len(llm.requests) > 1)
+            assert ["film" in text_of(request) for request in llm.requests[:2]] == [True, False]
+            llm.quota = None
+            until(lambda: answered_by(next(texts)) == "teacher")
+    assert caplog.text.count("quota") >= 2
 
 
 def test_options_must_agree_with_a_teacher_that_is_served_already():

@@ -75,6 +75,7 @@ class Batcher:
         self._tokenizers = {small: ThreadPoolExecutor(1, "tutelage-tokenizer") for small in (False, True)}
         self._tokenizer_turns: WeakValueDictionary[_LaneName, asyncio.Semaphore] = WeakValueDictionary()
         self._queue: Queue[tuple[_Ticket, int]] = Queue(teacher.description.token_budget)
+        teacher.report_calls(metrics.count_llm_call)
         # Daemons, so that a hung teacher cannot keep the process from exiting.
         self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(teacher.concurrency)]
         for thread in self._workers:

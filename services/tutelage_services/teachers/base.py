@@ -1,7 +1,7 @@
 """What the batcher and the HTTP app expect of a teacher. They never put a question to it twice."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tutelage_core.errors import TutelageError, UsageError
@@ -52,6 +52,9 @@ class Teacher(ABC, Generic[Question]):
 
     def idle(self) -> None:
         """Called in place of `answer` after each second without a question."""
+
+    def report_calls(self, listener: Callable[[int], None]) -> None:
+        """A teacher that pays an API gives `listener` the tokens of each call."""
 
     def close(self) -> None:
         """Called before the process ends, to keep the answers under way that would cost money again."""

@@ -76,6 +76,7 @@ def test_a_name_is_read_however_it_is_written(logprobs):
         "card_lost\nAs",
     ]
     written += ["<think>other, or\nnot?</think>\n\ncard_lost"]
+    written += [completion([{"type": "thinking", "text": "other"}, {"type": "text", "text": "card_lost"}])]
     answers = dict(zip(TEXTS, written, strict=False))
     with MockLlm(answers, logprobs) as llm, teacher(llm, ["card", "card_lost", "other"]) as client:
         assert client.logits(list(answers)).argmax(axis=1).tolist() == [1] * len(written)
@@ -271,6 +272,19 @@ def test_the_stored_answer_is_the_answer():
     assert llm.calls == len(TEXTS)
 
 
+def test_the_bill_counts_what_was_paid_and_not_what_was_stored(caplog):
+    caplog.set_level(logging.INFO)
+    with MockLlm(billing, throttle=7, refuse=0.1) as llm:
+        with teacher(llm) as client:
+            client.label(TEXTS[:25])
+        before = llm.tokens
+        with teacher(llm) as client:
+            client.label(TEXTS)
+            spent = [metric(client.url, f"tutelage_llm_{name}_total") for name in ("calls", "tokens")]
+    assert spent == [15, llm.tokens - before]
+    assert f"15 calls, {llm.tokens - before:,} tokens" in caplog.text
+
+
 def test_closing_stores_the_answers_under_way():
     release = threading.Event()
     with MockLlm(lambda _: release.wait(30) and "billing") as llm:
@@ -358,6 +372,10 @@ def test_the_fingerprint_covers_what_shapes_an_answer_and_nothing_else(monkeypat
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         monkeypatch.setenv("OPENAI_BASE_URL", f"{llm.url}/")
         assert fingerprint(url=None, llm_concurrency=1, llm_rate=5, llm_wait=1) == plain
+
+
+def test_a_release_keeps_the_fingerprint_under_which_answers_were_paid_for():
+    assert load("http://127.0.0.1:1/v1").description.fingerprint == "1ca91aab1cf5eb518884240afb45a7be"
 
 
 def test_there_is_no_default_host_and_a_wrong_one_is_named():

@@ -12,6 +12,7 @@ from typing import Any
 from tutelage_core.errors import LlmError
 from tutelage_core.progress import duration
 from tutelage_proto.replica import Setback
+from tutelage_services.teachers.llm.bill import Bill
 from tutelage_services.teachers.llm.chat import Chat, Rejection, ServerSetback
 from tutelage_services.teachers.llm.pace import Pace
 from tutelage_services.teachers.llm.prompt import Prompt
@@ -38,6 +39,7 @@ class Caller:
         replaced = {*body, *["max_tokens"] * ("max_completion_tokens" in body)}
         replaced |= set() if body.get("logprobs", True) else {"top_logprobs"}
         self._fields = {name: value for name, value in fields.items() if name not in replaced}
+        self.bill = Bill()
         self._learning = threading.Lock()
         self._learnt = self._reached = self._waiting = False
         self._last_success = 0.0
@@ -102,6 +104,7 @@ class Caller:
                     raise Rejection(str(setback)) from None
                 since = since or time.monotonic()
                 self._hold(setback, attempt, time.monotonic() - max(since, self._last_success))
+        self.bill.add_call(completion.cost)
         self._reached, self._waiting, self._last_success = True, False, time.monotonic()
         return completion
 

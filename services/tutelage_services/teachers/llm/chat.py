@@ -156,12 +156,20 @@ def _completion(reply: _Reply, messages: list[Any]) -> Completion:
     choice = reply.choices[0] if reply.choices else _Choice()
     message = choice.message or _Message()
     refused = message.refusal or choice.finish_reason == "content_filter"
-    text = message.content if isinstance(message.content, str) and not refused else ""
+    text = "" if refused else _written(message.content)
     if reply.usage and reply.usage.prompt_tokens:
         cost = reply.usage.prompt_tokens + (reply.usage.completion_tokens or 0)
     else:
         cost = (len(text) + sum(len(each["content"]) for each in messages)) // CHARACTERS_A_TOKEN
     return Completion(text, choice.finish_reason == "length", _tokens(choice.logprobs), cost)
+
+
+def _written(content: object) -> str:
+    """Some APIs give a list of parts, with the model's thoughts in parts of another type."""
+    if isinstance(content, list):
+        parts = (part for part in content if isinstance(part, dict) and part.get("type") == "text")
+        return "".join(_written(part.get("text")) for part in parts)
+    return content if isinstance(content, str) else ""
 
 
 def _tokens(logprobs: object) -> list[Token]:

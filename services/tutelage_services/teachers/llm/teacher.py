@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tutelage_core.errors import LlmError, TutelageError, UnavailableError, UsageError
@@ -83,10 +84,14 @@ class LlmTeacher(Teacher[_Row]):
     def answer(self, questions: list[_Row], features: bool) -> list[Answer | TutelageError]:
         return [self._outcome(row) for row in questions]
 
+    def report_calls(self, listener: Callable[[int], None]) -> None:
+        self._caller.bill.listener = listener
+
     def close(self) -> None:
         self._pace.close()
         self._under_way.finish(_FINISH_SECONDS)
         self._store.close()
+        self._caller.bill.tell()
 
     def _outcome(self, row: _Row) -> Answer | TutelageError:
         key = store_key(row.text, row.pair)
