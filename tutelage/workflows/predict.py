@@ -12,7 +12,7 @@ from tutelage_core.student.runtime import Student
 from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
 from tutelage_core.tables.sources import find_parts
 from tutelage_core.tables.streams import STDIN
-from tutelage_core.tables.writing import Batch, output_format, write_rows
+from tutelage_core.tables.writing import Rows, output_format, write_rows
 
 _BATCH_ROWS = 4096
 _BATCH_CHARACTERS = 2_000_000
@@ -64,14 +64,14 @@ def _batched(records: Iterable[Record], rows: int) -> Iterator[list[Record]]:
         yield batch
 
 
-def _counted(batches: Iterable[Batch]) -> Iterator[Batch]:
+def _counted(batches: Iterable[Rows]) -> Iterator[Rows]:
     with progress("Predicting", None) as advance:
         for batch in batches:
             yield batch
             advance(len(batch))
 
 
-def _answer(student: Student, batch: list[Record], top_k: int | None, *, flat: bool) -> Batch:
+def _answer(student: Student, batch: list[Record], top_k: int | None, *, flat: bool) -> Rows:
     """`flat` gives each score a column of its own, blank outside the top k."""
     pairs = [record.row.pair or "" for record in batch] if student.task.pairs else None
     rows = student.task.predictions(student.logits([record.row.text for record in batch], pairs), top_k)

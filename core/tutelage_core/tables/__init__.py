@@ -3,6 +3,8 @@
 `sources` turns a path, glob, folder or Hub address into parts, and `streams` a part into lines. `formats`
 opens each part as a table, with a module for each format. `headers` and `columns` say which cells are text
 and label, and `reading` joins them. docs/data.md states the principles that all of them follow.
+
+A corpus is read faster by `batches`. `kept` puts new fields beside a batch's own, and `writing` writes them.
 """
 
 from tutelage_core.tables.ernie import ErnieFolder, read_vocabulary

@@ -62,7 +62,7 @@ def open_delimited(lines: Iterator[str], file: str, usual: str, request: Request
     if unnamed:
         ends = None if width - 1 in (*chosen.texts, chosen.pair) else _ends(rows(head[start:]), width)
         body = _unspilled(body, range(width, width + unnamed), separator, ends, place)
-    body = _checked(body, names, cells, place)
+    body = _checked(body, names, cells, place, request)
     if header is not None and _is_ours(names, head[header]):
         names, body = _unguarded(names), ((number, _unguarded(row)) for number, row in body)
     return Table(place, names, chosen, body)
@@ -188,7 +188,9 @@ def _unspilled(rows: Numbered, unnamed: range, separator: str, ends: set[str] | 
         )
 
 
-def _checked(rows: Numbered, names: Sequence[str], header: list[str] | None, place: str) -> Numbered:
+def _checked(
+    rows: Numbered, names: Sequence[str], header: list[str] | None, place: str, request: Request
+) -> Numbered:
     width = len(names)
     for number, row in rows:
         if len(row) != width:
@@ -199,11 +201,13 @@ def _checked(rows: Numbered, names: Sequence[str], header: list[str] | None, pla
                     else "End a blank last cell with its separator, and put a text that has line breaks in "
                     "double quotes."
                 )
-                raise DataError(
+                problem = (
                     f"{place} {number}: {len(row)} column{'s' * (len(row) > 1)} "
                     f"({', '.join(repr(cell[:30]) for cell in islice(row, 6))}) "
                     f"where {width} are expected ({', '.join(names[:12])}). {fix}"
                 )
+                request.bad_row(DataError(problem))
+                continue
             del row[width:]
         if header and width > 1 and row[-1] == header[-1] and [row[0].lstrip("\ufeff"), *row[1:]] == header:
             log.info("%s %d repeats the header; skipped.", place, number)

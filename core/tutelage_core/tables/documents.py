@@ -3,7 +3,8 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
+from pathlib import Path
 from typing import Any
 
 from tutelage_core.errors import DataError
@@ -11,22 +12,23 @@ from tutelage_core.tables import columns, limits
 from tutelage_core.tables.label_studio import flat_tasks, is_task
 from tutelage_core.tables.limits import HEAD_ROWS
 from tutelage_core.tables.records import Request, Table, TableOptions
+from tutelage_core.tables.streams import UNDECODED, extension, name_of, not_text
 
 log = logging.getLogger("tutelage")
 
 Items = Iterator[tuple[int, Any]]
 
 
-def open_json(lines: Iterator[str], file: str, request: Request) -> Table | None:
+def open_json(lines: Iterator[str], part: Path, request: Request) -> Table | None:
     """One value a line or one document, whichever the content is: both go by either extension."""
-    first_lines = limits.take_head(lines)
+    file, first_lines = name_of(part), limits.take_head(lines)
     numbered = ((number, line) for number, line in enumerate(chain(first_lines, lines), 1) if line.strip())
     head = list(islice(numbered, 2))
     if not head:
         return None
-    if len(head) == 2 and _is_whole(head[0][1]):
-        items = ((number, _loads(line, file, number)) for number, line in chain(head, numbered))
-        return _open_items(items, f"{file}, line", request, max(len(first_lines), 1))
+    if (len(head) == 2 and _is_whole(head[0][1])) or _starts_with_a_broken_line(first_lines, part):
+        items = parse_lines(chain(head, numbered), file, request)
+        return _open_items(items, f"{file}, line", request, max(len(first_lines), 1), part)
     text, last, size = [], 0, 0
     for number, line in chain(head, numbered):
         text.append("\n" * (number - last) + line)  # keeps the line numbers for an error
@@ -36,8 +38,32 @@ def open_json(lines: Iterator[str], file: str, request: Request) -> Table | None
                 f"{file} is longer than the limit of {limits.LONGEST_DOCUMENT:,} characters for a JSON "
                 "document. Save it as JSON Lines, with one object on each line."
             )
+    if undecoded := next((line for line in text if UNDECODED in line), None):
+        line_number = "".join(text[: text.index(undecoded) + 1]).count("\n")
+        raise not_text(f"{file}, line {line_number}", request.options.encoding)
     document = _loads("".join(text), file, 0)
     return _open_items(enumerate(_document_rows(document, request), 1), f"{file}, record", request)
+
+
+def parse_lines(lines: Iterable[tuple[int, str]], file: str, request: Request) -> Items:
+    for number, line in lines:
+        try:
+            if UNDECODED in line:
+                raise not_text(f"{file}, line {number}", request.options.encoding)
+            yield number, _loads(line, file, number)
+        except DataError as error:
+            request.bad_row(error)
+
+
+def _starts_with_a_broken_line(head: list[str], part: Path) -> bool:
+    """Two whole objects follow each other in JSON Lines alone: in a document a comma stands between."""
+    lines = [line.strip() for line in head if line.strip()]
+    if not lines or lines[0].startswith("["):
+        return False
+    if len(lines) == 1:
+        return extension(part) == ".jsonl" and lines[0] != "{" and not _is_whole(lines[0])
+    whole = [line.startswith("{") and _is_whole(line) for line in lines]
+    return whole == [False, True] or any(map(all, pairwise(whole)))
 
 
 def _is_whole(line: str) -> bool:
@@ -104,57 +130,73 @@ def open_python(rows: Any, request: Request) -> Table | None:
     return _open_items(enumerate(python_rows(rows), 1), "the given rows, row", request)
 
 
-def _open_items(items: Items, place: str, request: Request, head_rows: int = HEAD_ROWS) -> Table | None:
+def _open_items(
+    items: Items, place: str, request: Request, head_rows: int = HEAD_ROWS, file: Path | None = None
+) -> Table | None:
     first = list(islice(items, 1))
     items = chain(first, items)
     if first and is_task(first[0][1]):
-        items = flat_tasks(items, place)
+        items, file = flat_tasks(items, place), None
     # Gold is held in memory anyway, and its first label may come late.
     head = list(items if request.labels else islice(items, head_rows))
     if not head:
         return None
     where, everything = f"{place} {head[0][0]}", chain(head, items)
-    if isinstance(head[0][1], Mapping):
+    objects = sum(isinstance(item, Mapping) for _, item in head)
+    if isinstance(head[0][1], Mapping) or 2 * objects >= len(head):
         keys = dict.fromkeys(str(key) for _, item in head if isinstance(item, Mapping) for key in item)
         spellings: dict[str, str] = {}
         for key in keys:
             spellings.setdefault(columns.plain_name(key), key)
         names = list(spellings.values())
         chosen = columns.by_name(names, request, where)
-        return Table(place, names, chosen, _mapped(everything, names, chosen.texts, place), objects=True)
+        rows = Objects(names, chosen.texts, place, request).all_rows(everything)
+        return Table(place, names, chosen, rows, objects=True, file=file)
     width = len(_as_cells(head[0][1]))
     paired = request.pairs or (request.pairs is None and width == 3)
     names = ["text", *["text_pair"] * paired]
     if request.labels or width > len(names):
         names.append("label")
     unnamed = Request(TableOptions(), request.labels, request.pairs)
-    return Table(place, names, columns.by_name(names, unnamed, where), _positional(everything, names, place))
+    return Table(
+        place, names, columns.by_name(names, unnamed, where), _positional(everything, names, place, request)
+    )
 
 
-def _mapped(
-    items: Items, names: list[str], texts: Sequence[int], place: str
-) -> Iterator[tuple[int, list[Any]]]:
-    """A key that is missing is the same as one that is null."""
-    textless, first = 0, 0
-    known, plain = set(names), [columns.plain_name(name) for name in names]
-    for number, item in items:
-        if not isinstance(item, Mapping):
-            raise DataError(f"{place} {number} is not an object like the rows before it. Mend or remove it.")
-        keys, cells = names, item
-        if not known.issuperset(item):
-            keys, cells = plain, {columns.plain_name(str(key)): value for key, value in item.items()}
-        row = [*map(cells.get, keys), item]
-        if row[texts[0]] is None and all(row[at] is None for at in texts):
-            textless, first = textless + 1, first or number
-        yield number, row
-    if textless:
-        log.warning(
-            "Rows with no %r, read as blank texts: %d, first at %s %d.",
-            names[texts[0]],
-            textless,
-            place,
-            first,
-        )
+class Objects:
+    """Turns objects into rows. A key that is missing is the same as one that is null."""
+
+    def __init__(self, names: Sequence[str], texts: Sequence[int], place: str, request: Request) -> None:
+        self._names, self._texts, self._place, self._request = names, texts, place, request
+        self._textless, self._first_textless = 0, 0
+
+    def all_rows(self, items: Items) -> Iterator[tuple[int, list[Any]]]:
+        yield from self.rows(items)
+        self.warn_of_textless()
+
+    def rows(self, items: Items) -> Iterator[tuple[int, list[Any]]]:
+        names, texts = self._names, self._texts
+        known, plain = set(names), [columns.plain_name(name) for name in names]
+        for number, item in items:
+            if not isinstance(item, Mapping):
+                problem = f"{self._place} {number} is not an object like the other rows. Mend or remove it."
+                self._request.bad_row(DataError(problem))
+                continue
+            keys, cells = names, item
+            if not known.issuperset(item):
+                keys, cells = plain, {columns.plain_name(str(key)): value for key, value in item.items()}
+            row = [*map(cells.get, keys), item]
+            if row[texts[0]] is None and all(row[at] is None for at in texts):
+                self._textless += 1
+                self._first_textless = self._first_textless or number
+            yield number, row
+
+    def warn_of_textless(self) -> None:
+        if self._textless:
+            log.warning(
+                "Rows with no %r, read as blank texts: %d, first at %s %d.",
+                *(self._names[self._texts[0]], self._textless, self._place, self._first_textless),
+            )
 
 
 def _as_cells(item: Any) -> Sequence[Any]:
@@ -162,12 +204,17 @@ def _as_cells(item: Any) -> Sequence[Any]:
     return item if isinstance(item, list | tuple) else [item]
 
 
-def _positional(items: Items, names: list[str], place: str) -> Iterator[tuple[int, Sequence[Any]]]:
+def _positional(
+    items: Items, names: list[str], place: str, request: Request
+) -> Iterator[tuple[int, Sequence[Any]]]:
     for number, item in items:
         cells = _as_cells(item)
-        if len(cells) != len(names):
-            raise DataError(
-                f"{place} {number} has {len(cells)} value{'s' * (len(cells) != 1)}. "
-                f"Give each row as ({', '.join(names)}), or as an object with those keys."
+        if len(cells) == len(names):
+            yield number, cells
+        else:
+            request.bad_row(
+                DataError(
+                    f"{place} {number} has {len(cells)} value{'s' * (len(cells) != 1)}. "
+                    f"Give each row as ({', '.join(names)}), or as an object with those keys."
+                )
             )
-        yield number, cells

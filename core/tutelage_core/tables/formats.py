@@ -41,20 +41,20 @@ def open_table(part: Path, request: Request) -> Table | None:
         return open_parquet(part, request)
     if kind in _WORKBOOKS:
         return open_workbook(part, request)
-    lines = read_lines(part, request.options.encoding)
+    lines = read_lines(part, request.options.encoding, mark=request.skipped is not None)
     if request.options.layout == "ernie":
         return open_ernie(lines, file, request)
     if request.options.layout == "lines" and not request.labels and kind not in _JSON:
         return _open_lines(lines, file, request)
     if kind in _JSON:
-        return open_json(lines, file, request)
+        return open_json(lines, part, request)
     # Someone who types wants each answer at once.
     head = take_head(lines, 1 if part == STDIN and sys.stdin.isatty() else HEAD_ROWS)
     if not head:
         return None
     first, lines = next((line for line in head if line.strip()), ""), chain(head, lines)
     if kind not in _DELIMITED and _is_json(first, request, is_txt=kind == ".txt"):
-        return open_json(lines, file, request)
+        return open_json(lines, part, request)
     named = kind in _DELIMITED or ("__label__" not in first and _is_header(first, request))
     if not request.pairs and is_fasttext(head, named_as_table=named):
         return open_fasttext(head, lines, file, request)

@@ -8,6 +8,8 @@ LONGEST_LINE = 20_000_000  # characters, also of a cell and of a row that runs o
 LONGEST_DOCUMENT = 1_000_000_000  # characters of a JSON document, which is read whole
 MOST_COLUMNS = 10_000
 HEAD_ROWS = 1000  # are looked at to find the header, the separator and the keys
+BATCH_ROWS = 4096
+BATCH_BYTES = 1 << 20  # few enough to stay in the processor's cache from reading to writing
 
 
 def too_long(where: str, fix: str = "Cut the text, or check that the file is a table of texts.") -> DataError:

@@ -16,14 +16,11 @@ def open_parquet(part: Path, request: Request) -> Table:
     import pyarrow
     import pyarrow.parquet
 
-    def damaged(error: Exception) -> DataError:
-        return DataError(f"{part} is not a readable Parquet file ({error}). Copy or export it again.")
-
     with open_bytes(part) as stream:
         try:
             schema = pyarrow.parquet.read_schema(stream)
         except pyarrow.ArrowException as error:
-            raise damaged(error) from error
+            raise _damaged(part, error) from error
     names = list(schema.names)
     chosen = columns.by_name(names, request, str(part))
     used = {*chosen.texts, chosen.pair, *chosen.labels, chosen.verdict}
@@ -37,17 +34,33 @@ def open_parquet(part: Path, request: Request) -> Table:
         return [_named(value, known) for value in values] if (known := classes.get(name)) else values
 
     def rows() -> Iterator[Sequence[Any]]:
-        with open_bytes(part) as stream:
-            try:
-                file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-                for batch in file.iter_batches(
-                    _batch_rows(file, wanted, part), columns=wanted, use_threads=False
-                ):
-                    yield from zip(*(cells(batch, name) for name in names), strict=False)
-            except pyarrow.ArrowException as error:
-                raise damaged(error) from error
+        for batch in arrow_tables(part, wanted):
+            yield from zip(*(cells(batch, name) for name in names), strict=False)
 
-    return Table(f"{part}, row", names, chosen, enumerate(rows(), 1))
+    return Table(f"{part}, row", names, chosen, enumerate(rows(), 1), file=part)
+
+
+def arrow_tables(part: Path, wanted: list[str]) -> Iterator[Any]:
+    """A file with no rows gives one empty table, which has its columns."""
+    import pyarrow
+    import pyarrow.parquet
+
+    with open_bytes(part) as stream:
+        try:
+            file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            if not file.metadata.num_rows:
+                yield file.schema_arrow.empty_table().select(wanted)
+                return
+            for batch in file.iter_batches(
+                _batch_rows(file, wanted, part), columns=wanted, use_threads=False
+            ):
+                yield pyarrow.Table.from_batches([batch])
+        except pyarrow.ArrowException as error:
+            raise _damaged(part, error) from error
+
+
+def _damaged(part: Path, error: Exception) -> DataError:
+    return DataError(f"{part} is not a readable Parquet file ({error}). Copy or export it again.")
 
 
 def _batch_rows(file: Any, wanted: list[str], part: Path) -> int:
@@ -55,14 +68,16 @@ def _batch_rows(file: Any, wanted: list[str], part: Path) -> int:
     longest = 1
     for group in map(file.metadata.row_group, range(file.num_row_groups)):
         chunks = [
-            chunk for chunk in map(group.column, range(group.num_columns)) if chunk.path_in_schema in wanted
+            chunk
+            for chunk in map(group.column, range(group.num_columns))
+            if chunk.path_in_schema in wanted or chunk.path_in_schema.partition(".")[0] in wanted
         ]
         longest = max(
             longest, sum(chunk.total_uncompressed_size for chunk in chunks) // max(group.num_rows, 1)
         )
     if longest > 4 * limits.LONGEST_LINE:  # a character has four bytes at most
         raise limits.too_long(f"A row of {part}")
-    return min(4096, max(1, limits.LONGEST_LINE // longest))
+    return min(limits.BATCH_ROWS, max(1, 4 * limits.BATCH_BYTES // longest))
 
 
 def _class_names(schema: Any, column: str) -> list[str]:

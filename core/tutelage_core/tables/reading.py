@@ -22,9 +22,9 @@ log = logging.getLogger("tutelage")
 
 def read_texts(source: Source, options: TableOptions | None = None, *, pairs: bool = False) -> Iterator[Row]:
     """One row for each row of the input, those with a blank text too."""
-    for table in _tables(source, Request(options or TableOptions(), pairs=pairs)):
+    for table in open_tables(source, Request(options or TableOptions(), pairs=pairs)):
         for number, cells in table.rows:
-            yield _row(table, number, cells)
+            yield row_of(table, number, cells)
 
 
 def read_records(
@@ -43,8 +43,8 @@ def read_records(
     """
     request = Request(options or TableOptions(), labels, pairs, cells, learned or ColumnNames())
     rejected = []
-    for table in _tables(source, request):
-        names, read, verdict = _distinct(table.names), table.column_names, table.columns.verdict
+    for table in open_tables(source, request):
+        names, read, verdict = distinct_names(table.names), table.column_names, table.columns.verdict
         for number, values in table.rows:
             if verdict is not None and str(values[verdict]) in ("reject", "ignore"):
                 rejected.append(f"{table.place} {number}")
@@ -53,7 +53,7 @@ def read_records(
             kept = None
             if cells:
                 kept = values[-1] if table.objects else dict(zip(names, values, strict=True))
-            yield Record(_row(table, number, values), label, table.place, number, kept, read)
+            yield Record(row_of(table, number, values), label, table.place, number, kept, read)
     if rejected:
         log.warning(
             "Rows whose answer is reject or ignore are left out: %d, first at %s.", len(rejected), rejected[0]
@@ -87,7 +87,7 @@ def content_digest(source: Source, options: TableOptions | None = None, *, label
     return digest.hexdigest()
 
 
-def _tables(source: Source, request: Request) -> Iterator[Table]:
+def open_tables(source: Source, request: Request) -> Iterator[Table]:
     parts = find_parts(source)
     if parts is None and (table := open_python(source, request)):
         yield table
@@ -103,7 +103,7 @@ def _tables(source: Source, request: Request) -> Iterator[Table]:
             log.warning("There are no rows in %s.", name_of(part))
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct_names(names: Sequence[str]) -> list[str]:
     """Blank and repeated names get their position, so that no cell hides another."""
     return [
         name if name and name not in names[:at] else f"{name or 'column'}_{at + 1}"
@@ -111,7 +111,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
     ]
 
 
-def _row(table: Table, number: int, cells: Sequence[Any]) -> Row:
+def row_of(table: Table, number: int, cells: Sequence[Any]) -> Row:
     chosen = table.columns
     if len(chosen.texts) == 1:
         text = _text(table, number, cells[chosen.texts[0]])

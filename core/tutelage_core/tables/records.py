@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from tutelage_core.column_names import ColumnNames
+from tutelage_core.errors import DataError
 from tutelage_core.options import option
 
 # A file, glob, folder, hf:// address or "-"; a list of those; or rows: a list or a data frame.
@@ -61,6 +63,7 @@ class Request:
     """What one reading needs. With `pairs=None` the file says whether its rows are pairs.
 
     `learned` are the columns that the model was trained on. They stand in for the flags that are not given.
+    Given a list of `skipped` rows, the reader passes over a broken row and adds the error's message to it.
     """
 
     options: TableOptions
@@ -68,6 +71,12 @@ class Request:
     pairs: bool | None = False
     cells: bool = False
     learned: ColumnNames = ColumnNames()
+    skipped: list[str] | None = None
+
+    def bad_row(self, error: DataError) -> None:
+        if self.skipped is None:
+            raise error from None
+        self.skipped.append(str(error))
 
 
 class Row(NamedTuple):
@@ -92,6 +101,21 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Batch:
+    """Consecutive rows, and the messages of the broken rows that were skipped among them.
+
+    On request `cells` holds every row's cells: as mappings, or as the Arrow table that Parquet gives.
+    `lines` then holds those rows of JSON Lines that can be written again as they stand.
+    """
+
+    texts: list[str]
+    pairs: list[str] | None = None
+    cells: Any = None
+    lines: Sequence[bytes | None] | None = None
+    skipped: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Columns:
     """Positions in a row. Several `labels` are one column for each label. A `verdict` may reject them."""
 
@@ -107,6 +131,7 @@ class Table:
     """Any format, opened: numbered rows that are as wide as `names`.
 
     In a table of `objects`, whose keys may vary from row to row, each row ends with the object itself.
+    The `file` of objects, one on each line, or of Parquet can also be read in blocks, which is faster.
     """
 
     place: str
@@ -114,6 +139,7 @@ class Table:
     columns: Columns
     rows: Iterator[tuple[int, Sequence[Any]]]
     objects: bool = False
+    file: Path | None = None
 
     @property
     def column_names(self) -> ColumnNames:

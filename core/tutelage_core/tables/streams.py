@@ -1,5 +1,6 @@
 """From a file to its bytes and lines."""
 
+import codecs
 import io
 import os
 import re
@@ -15,6 +16,10 @@ from tutelage_core.tables import limits
 STDIN = Path("-")
 PACKINGS = (".gz", ".zst", ".bz2", ".xz")
 _STRING_END = re.compile(r'"(?<!\\")[:,]')
+
+# Stands for bytes that are no text, until the row that holds them is skipped. Decoding gives it nowhere else.
+UNDECODED = "\udfff\udffe"
+codecs.register_error("tutelage-mark", lambda error: (UNDECODED, error.end))
 
 
 def name_of(part: Path) -> str:
@@ -47,11 +52,21 @@ def open_bytes(part: Path) -> Iterator[IO[bytes]]:
         raise DataError(f"{name_of(part)} is cut or damaged ({error}). Copy or pack it again.") from error
 
 
-def read_lines(part: Path, encoding: str) -> Iterator[str]:
-    """Lines without their ends. Only LF and CRLF end one, or CR in a file that has no LF at all."""
+def not_text(where: str, encoding: str) -> DataError:
+    return DataError(
+        f"{where} is not {encoding.removesuffix('-sig')} text. Save the file as UTF-8, or name its encoding: "
+        '--encoding cp1252 (Western Windows), utf-16 (Excel\'s "Unicode text"), gb18030 (Chinese), and so on.'
+    )
+
+
+def read_lines(part: Path, encoding: str, *, mark: bool = False) -> Iterator[str]:
+    """Lines without their ends. Only LF and CRLF end one, or CR in a file that has no LF at all.
+
+    With `mark`, bytes that are no text become `UNDECODED`, and not an error.
+    """
     with open_bytes(part) as stream:
         try:
-            text = io.TextIOWrapper(stream, encoding, newline="\n")
+            text = io.TextIOWrapper(stream, encoding, "tutelage-mark" if mark else "strict", newline="\n")
         except LookupError:
             raise UsageError(f"--encoding {encoding} is unknown. Try utf-8, cp1252 or gb18030.") from None
         done = 0
@@ -71,11 +86,7 @@ def read_lines(part: Path, encoding: str) -> Iterator[str]:
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 done += error.object.count(b"\n", 0, error.start)
-            raise DataError(
-                f"{name_of(part)}, line {done + 1} is not {encoding.removesuffix('-sig')} text. Save "
-                "the file as UTF-8, or name its encoding: --encoding cp1252 (Western Windows), utf-16 "
-                '(Excel\'s "Unicode text"), gb18030 (Chinese), and so on.'
-            ) from error
+            raise not_text(f"{name_of(part)}, line {done + 1}", encoding) from error
         finally:
             if not stream.closed:
                 text.detach()  # standard input is not ours to close

@@ -7,8 +7,10 @@ import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -19,9 +21,20 @@ from tutelage_core.tables.cells import runs_as_formula
 from tutelage_core.tables.streams import PACKINGS, extension
 from tutelage_core.terminal import printable
 
-Batch = list[dict[str, Any]]
+# A list of mappings, or an Arrow table. For JSON Lines also the finished lines, as bytes.
+Rows = Any
 
-_EXTENSIONS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".xlsx": "xlsx", ".parquet": "parquet"}
+FORMATS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".xlsx": "xlsx",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
+_ROW_GROUP_BYTES = 16 << 20
 _XLSX_ROWS, _XLSX_CHARACTERS = 1_048_576, 32_767
 # What XML cannot hold, and what would be read as the escape for it.
 _XLSX_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
@@ -31,8 +44,8 @@ _JSON_ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 def output_format(out: Path | None, chosen: str | None = None) -> str:
     """The chosen format, else that of the extension, else JSON Lines."""
-    form = chosen or ("jsonl" if out is None else _EXTENSIONS.get(extension(out)))
-    if form is None or form not in _EXTENSIONS.values():
+    form = chosen or ("jsonl" if out is None else FORMATS.get(extension(out)))
+    if form is None or form not in FORMATS.values():
         raise UsageError(
             f"Cannot tell a format from {out}. End it in .jsonl, .csv, .xlsx or .parquet, or give --format."
         )
@@ -46,7 +59,7 @@ def output_format(out: Path | None, chosen: str | None = None) -> str:
 
 
 def write_rows(
-    batches: Iterable[Batch], out: Path | None, form: str, example: dict[str, Any] | None = None
+    batches: Iterable[Rows], out: Path | None, form: str, example: dict[str, Any] | None = None
 ) -> None:
     """To standard output, or to a file that appears only once it is whole and is packed as its name says.
 
@@ -55,11 +68,19 @@ def write_rows(
     if out is None:
         _TEXT_WRITERS[form](batches, sys.stdout.buffer)
         return
+    with atomic(out) as scratch:
+        write_file(batches, scratch, form, out.suffix.lower(), example)
+
+
+def write_file(
+    batches: Iterable[Rows], path: Path, form: str, packing: str, example: dict[str, Any] | None = None
+) -> None:
+    """Straight to `path`, packed if `packing` is an ending such as `.gz`."""
     from xopen import xopen
 
-    with atomic(out) as scratch, scratch.open("wb") as file, ExitStack() as stack:
+    with path.open("wb") as file, ExitStack() as stack:
         stream: IO[bytes] = file
-        if (packing := out.suffix.lower()) in PACKINGS:
+        if packing in PACKINGS:
             stream = stack.enter_context(xopen(file, "wb", threads=0, format=packing[1:]))
         if form == "csv":
             stream.write(b"\xef\xbb\xbf")  # without the mark, Excel takes UTF-8 for a legacy code page
@@ -71,11 +92,13 @@ def write_rows(
             _TEXT_WRITERS[form](batches, stream)
 
 
-def _send(text: str, stream: IO[bytes]) -> None:
-    if stream is getattr(sys.stdout, "buffer", None) and stream.isatty():
-        text = printable(text.replace("\r\n", "\n"))
-    stream.write(text.encode(errors="backslashreplace"))
-    stream.flush()
+def _send(text: str | bytes, stream: IO[bytes]) -> None:
+    shown = stream is getattr(sys.stdout, "buffer", None)
+    if shown and stream.isatty():
+        text = printable((text if isinstance(text, str) else text.decode()).replace("\r\n", "\n"))
+    stream.write(text.encode(errors="backslashreplace") if isinstance(text, str) else text)
+    if shown:
+        stream.flush()
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
@@ -86,9 +109,31 @@ def _json(value: Any) -> str:
         text = _encode(value)
     except ValueError:  # a kept cell is NaN, which JSON lacks
         text = _encode(_finite(value))
-    if text.isascii() and "\x7f" not in text:
-        return text
+    return text if text.isascii() and "\x7f" not in text else _escaped(text)
+
+
+def json_line(row: Mapping[str, Any]) -> bytes:
+    return (_json(row) + "\n").encode(errors="backslashreplace")
+
+
+def _escaped(text: str) -> str:
     return _JSON_ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def _escaped_lines(lines: bytes) -> bytes:
+    """Looks for the characters' bytes first, which is a hundred times faster than the pattern."""
+    import numpy as np
+
+    codes = np.frombuffer(lines, np.uint8)
+    two, three = np.flatnonzero(codes == 0xC2), np.flatnonzero(codes == 0xE2)
+    breaks = (codes[three + 1] == 0x80) & (codes[three + 2] | 1 == 0xA9)
+    places = np.concatenate([two[codes[two + 1] < 0xA0], three[breaks]]).tolist()
+    pieces, start = [], 0
+    for at in sorted(places):
+        end = at + (2 if lines[at] == 0xC2 else 3)
+        pieces += [lines[start:at], _escaped(lines[at:end].decode()).encode()]
+        start = end
+    return b"".join([*pieces, lines[start:]]).replace(b"\x7f", b"\\u007f")
 
 
 def _finite(value: Any) -> Any:
@@ -99,29 +144,39 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _write_jsonl(batches: Iterable[Batch], stream: IO[bytes]) -> None:
+def _write_jsonl(batches: Iterable[Rows], stream: IO[bytes]) -> None:
     for batch in batches:
-        _send("".join(_json(row) + "\n" for row in batch), stream)
+        ready = isinstance(batch, bytes)
+        _send(_escaped_lines(batch) if ready else b"".join(map(json_line, _mappings(batch))), stream)
 
 
-def _with_columns(batches: Iterable[Batch]) -> Iterator[tuple[list[str], Batch]]:
+def _mappings(batch: Rows) -> list[dict[str, Any]]:
+    return batch if isinstance(batch, list) else list(batch.to_pylist())
+
+
+def _with_columns(batches: Iterable[Rows]) -> Iterator[tuple[list[str], list[dict[str, Any]]]]:
     """The first batch fixes the columns."""
     names: list[str] = []
     for batch in batches:
-        present = dict.fromkeys(name for row in batch for name in row)
+        present = _names(batch)
         names = names or list(present)
         if late := present.keys() - set(names):
             raise DataError(
                 f"Column {min(late)!r} is not in the input's first rows, and this format has fixed columns. "
                 "Write JSON Lines, or predict each part by itself."
             )
-        yield names, batch
+        if names:
+            yield names, _mappings(batch)
 
 
-def _write_csv(batches: Iterable[Batch], stream: IO[bytes]) -> None:
+def _names(batch: Rows) -> dict[str, None]:
+    return dict.fromkeys(chain.from_iterable(batch) if isinstance(batch, list) else batch.column_names)
+
+
+def _write_csv(batches: Iterable[Rows], stream: IO[bytes], separator: str = ",") -> None:
     for index, (names, batch) in enumerate(_with_columns(batches)):
         text = io.StringIO()
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
         if index == 0:
             writer.writerow(map(_csv_cell, names))
         writer.writerows([_csv_cell(row.get(name)) for name in names] for row in batch)
@@ -134,7 +189,7 @@ def _csv_cell(value: Any) -> Any:
     return "'" + cell if isinstance(cell, str) and runs_as_formula(cell) else cell
 
 
-def _write_xlsx(batches: Iterable[Batch], stream: IO[bytes]) -> None:
+def _write_xlsx(batches: Iterable[Rows], stream: IO[bytes]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -161,8 +216,8 @@ def _write_xlsx(batches: Iterable[Batch], stream: IO[bytes]) -> None:
 
     rows = 0
     with closing(sheet):
-        for names, batch in _with_columns(batches):
-            if not rows:
+        for index, (names, batch) in enumerate(_with_columns(batches)):
+            if not index:
                 sheet.append([cell(name, 0) for name in names])
             for row in batch:
                 rows += 1
@@ -184,10 +239,34 @@ def _as_string(value: Any) -> str:
     return _json(value) if isinstance(value, list | dict) else str(value)
 
 
-def _write_parquet(batches: Iterable[Batch], stream: IO[bytes], example: dict[str, Any]) -> None:
+def _write_parquet(batches: Iterable[Rows], stream: IO[bytes], example: dict[str, Any]) -> None:
     """Batches wait in a temporary file, since the last row may widen a column's type."""
     import pyarrow as pa
     import pyarrow.parquet as pq
+
+    columns = ArrowColumns()
+    try:
+        with TemporaryFile() as spool:
+            for table in map(arrow_table, batches):
+                with pa.ipc.new_stream(spool, table.schema) as writer:
+                    writer.write_table(table)
+                columns.see(table)
+            columns.see(arrow_table([example]))
+            schema, end = columns.schema(), spool.tell()
+            spool.seek(0)
+            with pq.ParquetWriter(stream, schema) as writer:
+                group = []
+                while spool.tell() < end:
+                    group.append(widened(pa.ipc.open_stream(spool).read_all(), schema))
+                    if spool.tell() == end or sum(table.nbytes for table in group) > _ROW_GROUP_BYTES:
+                        writer.write_table(pa.concat_tables(group))
+                        group = []
+    except (pa.ArrowException, UnicodeError) as error:
+        raise DataError(f"The rows do not fit Parquet ({error}). Write JSON Lines or CSV.") from error
+
+
+def arrow_table(batch: Rows) -> Any:
+    import pyarrow as pa
 
     def column(values: list[Any]) -> Any:
         try:
@@ -195,13 +274,38 @@ def _write_parquet(batches: Iterable[Batch], stream: IO[bytes], example: dict[st
         except (pa.ArrowException, OverflowError):  # a column of several types
             return pa.array([None if value is None else _as_string(value) for value in values])
 
-    def widest(fields: list[Any]) -> Any:
-        try:
-            return pa.unify_schemas([pa.schema([each]) for each in fields], promote_options="permissive")[0]
-        except pa.ArrowException:
-            return fields[0].with_type(pa.string())
+    if not isinstance(batch, list):
+        return batch
+    return pa.table({name: column([row.get(name) for row in batch]) for name in _names(batch)})
 
-    def widened(table: Any, field: Any) -> Any:
+
+class ArrowColumns:
+    """Finds for each column a type that holds the values of all the tables that it has seen."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, list[Any]] = defaultdict(list)
+
+    def see(self, table: Any) -> None:
+        for field in table.schema:
+            self._seen[field.name] += [field] * (field not in self._seen[field.name])
+
+    def schema(self) -> Any:
+        import pyarrow as pa
+
+        def widest(fields: list[Any]) -> Any:
+            try:
+                schemas = [pa.schema([each]) for each in fields]
+                return pa.unify_schemas(schemas, promote_options="permissive")[0].with_nullable(True)
+            except pa.ArrowException:
+                return fields[0].with_type(pa.string()).with_nullable(True)
+
+        return pa.schema(map(widest, self._seen.values()))
+
+
+def widened(table: Any, schema: Any) -> Any:
+    import pyarrow as pa
+
+    def column(field: Any) -> Any:
         values = table[field.name] if field.name in table.schema.names else pa.nulls(len(table))
         try:
             return values.cast(field.type)
@@ -210,24 +314,11 @@ def _write_parquet(batches: Iterable[Batch], stream: IO[bytes], example: dict[st
                 f"Column {field.name!r} does not fit Parquet ({error}). Write JSON Lines or CSV."
             ) from error
 
-    seen: dict[str, list[Any]] = defaultdict(list)
-    try:
-        with TemporaryFile() as spool:
-            for batch in batches:
-                names = dict.fromkeys(name for row in batch for name in row)
-                table = pa.table({name: column([row.get(name) for row in batch]) for name in names})
-                with pa.ipc.new_stream(spool, table.schema) as writer:
-                    writer.write_table(table)
-                for field in (*table.schema, *pa.Table.from_pylist([example]).schema):
-                    seen[field.name] += [field] * (field not in seen[field.name])
-            schema, end = pa.schema(map(widest, seen.values())), spool.tell()
-            spool.seek(0)
-            with pq.ParquetWriter(stream, schema) as writer:
-                while spool.tell() < end:
-                    table = pa.ipc.open_stream(spool).read_all()
-                    writer.write_table(pa.table([widened(table, field) for field in schema], schema=schema))
-    except (pa.ArrowException, UnicodeError) as error:
-        raise DataError(f"The rows do not fit Parquet ({error}). Write JSON Lines or CSV.") from error
+    return pa.table(list(map(column, schema)), schema=schema)
 
 
-_TEXT_WRITERS = {"jsonl": _write_jsonl, "csv": _write_csv}
+_TEXT_WRITERS: dict[str, Callable[[Iterable[Rows], IO[bytes]], None]] = {
+    "jsonl": _write_jsonl,
+    "csv": _write_csv,
+    "tsv": partial(_write_csv, separator="\t"),
+}
