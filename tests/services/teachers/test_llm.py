@@ -65,6 +65,12 @@ def test_starting_and_info_call_nothing():
     assert info.prompt.replace("{text}", "my parcel") == f"system:\n{system}\n\nuser:\n{user}"
 
 
+def test_the_task_follows_the_text_and_only_a_short_list_of_names_is_paid_for_twice():
+    url, many = "http://127.0.0.1:1/v1", [f"label_{number}" for number in range(77)]
+    assert load(url).prompt.endswith("{text}\nLabel this text as one of: billing, delivery, other.")
+    assert load(url, many).prompt.count("label_76") == 1
+
+
 @pytest.mark.parametrize("logprobs", [True, False])
 def test_a_name_is_read_however_it_is_written(logprobs):
     written = [
@@ -375,7 +381,7 @@ def test_the_fingerprint_covers_what_shapes_an_answer_and_nothing_else(monkeypat
 
 
 def test_a_release_keeps_the_fingerprint_under_which_answers_were_paid_for():
-    assert load("http://127.0.0.1:1/v1").description.fingerprint == "1ca91aab1cf5eb518884240afb45a7be"
+    assert load("http://127.0.0.1:1/v1").description.fingerprint == "a286f1073c1fb63fb1b233228ff60a1a"
 
 
 def test_there_is_no_default_host_and_a_wrong_one_is_named():
