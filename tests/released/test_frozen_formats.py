@@ -12,7 +12,7 @@ import pytest
 from tutelage import Student
 from tutelage.workflows.config import read_config
 from tutelage_core.errors import FormatError
-from tutelage_core.label_store import LabelStore, store_path
+from tutelage_core.label_store import LabelStore, store_key, store_path
 from tutelage_core.options import build
 from tutelage_core.student.bundle import open_bundle
 from tutelage_core.tables import Row
@@ -42,6 +42,13 @@ def test_a_label_store_is_found_by_its_teacher_and_answers_without_it(tmp_path, 
     assert answers.logits.tolist() == [[-1.5, 2.25], [0.5, -0.125]]
     assert answers.features.tolist() == [[1, 2, 3], [4, 5, 6]]
     assert answers.tokens == 11
+
+
+def test_a_label_store_remembers_a_failed_row(tmp_path):
+    path = shutil.copy(FROZEN / "labels-v1-failed" / store_path("frozen", 32).name, tmp_path)
+    key = store_key("a refused text", None)
+    with closing(LabelStore(Path(path))) as store:
+        assert store.get("failures", [key]) == {key: (b"", 7)} and not store.has("logits", [key])
 
 
 def test_a_runs_config_is_still_a_config():

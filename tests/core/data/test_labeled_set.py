@@ -46,6 +46,14 @@ def test_format_1_opens(sample):
     assert labeled.read(1)[0] == [""]
 
 
+def test_a_set_with_failed_rows_opens_without_them():
+    labeled = LabeledSet(FROZEN.with_name("labeled-v1-failed"))
+    texts, _, logits = labeled.read(0)
+    assert (labeled.rows, labeled.failed, labeled.tokens) == (3, 2, 12)
+    assert (texts, logits.tolist()) == (["a fine film"], [[-1.5, 2]])
+    assert labeled.read(1)[2].shape == (0, 2)
+
+
 def test_a_newer_format_is_refused_by_name(folder):
     (folder / MANIFEST).write_text(json.dumps({"format_version": 2}))
     with pytest.raises(FormatError, match="format version 2"):
