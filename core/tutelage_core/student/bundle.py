@@ -22,6 +22,9 @@ MANIFEST = "manifest.json"
 VOCABULARY = "vocabulary.json"
 GRAPH = "model.onnx"
 WEIGHTS = "weights.safetensors"
+SCALE = "_scale"  # the ending of the name under which a quantised table's scales are stored
+NGRAM_ID_BITS = 21  # an n-gram's key in the weights is its word ids, in this many bits each
+CNN_REACHES = (1, 2, 4)  # how far each of a `cnn`'s convolutions looks to the left and right
 RUN_BUNDLE = "student"  # its name in a run folder
 
 

@@ -29,15 +29,16 @@ _PATTERN = _word_pattern(_LETTER, r"[\p{L}\p{N}\p{P}\p{S}]\p{M}*")
 # Two shortcuts to the same words, each several times faster: for common Chinese, and for ASCII.
 _WORD = regex.compile(rf"[\u4e00-\u9fff]\p{{M}}*+|{_PATTERN}", regex.VERSION1)
 _ASCII_WORD = re.compile(_word_pattern("[a-z0-9]", "[!-~]"), re.IGNORECASE)
+_ONE_LETTER = regex.compile(_LETTER, regex.VERSION1)
 _WRITTEN_WORD = regex.compile(_WORD.pattern, regex.VERSION1 | regex.IGNORECASE)
 _NO_SPACE = re.compile(rf" (?=[-.,!?;:)](?: |$)|{_ENDING}(?: |$))|(?<=[-(]) ", re.IGNORECASE)
 _UNSPACED_SPACE = regex.compile(rf" (?:(?={_UNSPACED})|(?<={_UNSPACED}\p{{M}}* ))(?!\p{{M}})")
 
 # Normalising a run of combining marks takes quadratic time, and no script needs more than this many
 # (Unicode's "stream-safe" limit). The two halfwidth letters become marks when they are normalised.
-_MOST_MARKS = 30
+MOST_MARKS = 30
 _MARK = regex.compile(r"[\p{M}\uff9e\uff9f]")
-_SURPLUS_MARKS = regex.compile(rf"{_MARK.pattern}{{{_MOST_MARKS + 1},}}")
+_SURPLUS_MARKS = regex.compile(rf"{_MARK.pattern}{{{MOST_MARKS + 1},}}")
 _UNSETTLED_WORDS = 3  # a cut can change this many of the words before it, as when it falls inside "[unk]"
 
 
@@ -66,7 +67,7 @@ def fold(text: str) -> str:
     """One spelling for all letter cases, widths and compositions of a text."""
     if text.isascii():
         return text.lower()
-    plain = _plain(text)
+    plain = normalise(text)
     folded = plain.casefold()
     return plain if folded == plain else unicodedata.normalize("NFKC", folded)
 
@@ -75,6 +76,15 @@ def find_words(folded: str) -> list[str]:
     if folded.isascii():
         return [folded] if folded.isalnum() else _ASCII_WORD.findall(folded)
     return list(_WORD.findall(folded, concurrent=False))
+
+
+def is_letter(character: str) -> bool:
+    """Whether it makes one word with the letters beside it."""
+    return bool(_ONE_LETTER.match(character, concurrent=False))
+
+
+def is_mark(character: str) -> bool:
+    return bool(_MARK.match(character, concurrent=False))
 
 
 def scan_words(text: str, first_read: int) -> Iterator[str]:
@@ -108,7 +118,7 @@ def written_words(text: str) -> list[str]:
     """The words in their own letter case, which a teacher may read."""
     if text.isascii():
         return _ASCII_WORD.findall(text)
-    return list(_WRITTEN_WORD.findall(_plain(text), concurrent=False))
+    return list(_WRITTEN_WORD.findall(normalise(text), concurrent=False))
 
 
 def join_words(words: Iterable[str]) -> str:
@@ -116,8 +126,9 @@ def join_words(words: Iterable[str]) -> str:
     return text if text.isascii() else str(_UNSPACED_SPACE.sub("", text))
 
 
-def _plain(text: str) -> str:
+def normalise(text: str) -> str:
+    """`fold`, but for letter case."""
     # A run that is too long covers one of the characters sampled here.
-    if len(text) > _MOST_MARKS and _MARK.search(text[::_MOST_MARKS], concurrent=False):
-        text = _SURPLUS_MARKS.sub(lambda run: run[0][:_MOST_MARKS], text, concurrent=False)
+    if len(text) > MOST_MARKS and _MARK.search(text[::MOST_MARKS], concurrent=False):
+        text = _SURPLUS_MARKS.sub(lambda run: run[0][:MOST_MARKS], text, concurrent=False)
     return unicodedata.normalize("NFKC", text).replace("’", "'")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tutelage_core.errors import ModelError, UsageError
 from tutelage_core.student.bundle import Bundle
 from tutelage_core.student.featuriser import PART, Featuriser
-from tutelage_core.student.runtime import StudentGraph, check_pairs
+from tutelage_core.student.scoring import check_pairs, open_network
 from tutelage_services.engines.base import Description, Encoded, Outputs
 from tutelage_services.settings import EngineOptions
 
@@ -25,7 +25,7 @@ class StudentEngine:
             if (asked := getattr(options, name)) not in ("auto", None, value):
                 raise ModelError(f"This student's {name} is {value}. Leave out --{name} {asked}.")
         max_words = min(options.max_length or manifest.max_length, manifest.max_length)
-        self._graph = StudentGraph(bundle, options.threads or 1)
+        self._graph = open_network(bundle, options.threads or 1)
         # One word more than is kept tells whether a text was cut.
         self._featuriser = Featuriser(bundle.featuriser.vocabulary, max_words + 1, manifest.split)
         self.description = Description(

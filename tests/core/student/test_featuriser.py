@@ -115,7 +115,7 @@ def test_a_run_of_marks_is_cut_before_it_is_normalised(marks):
 def test_the_text_that_is_folded_follows_the_words_that_are_kept(unit, length, monkeypatch):
     folded = []
     monkeypatch.setattr(
-        words, "_plain", lambda text, plain=words._plain: folded.append(plain(text)) or folded[-1]
+        words, "normalise", lambda text, plain=words.normalise: folded.append(plain(text)) or folded[-1]
     )
     text = "".join(map(unit.format, range(length // len(unit))))
     Featuriser(SMALL, 64).pack([text])

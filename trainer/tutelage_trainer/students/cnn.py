@@ -4,12 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tutelage_core.student.bundle import CNN_REACHES
 from tutelage_trainer.students.base import Recipe, TextEncoder
 from tutelage_trainer.students.pooling import Attention
 from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.writer import Writer
-
-_DILATIONS = (1, 2, 4)
 
 
 class Cnn(TextEncoder):
@@ -21,14 +20,14 @@ class Cnn(TextEncoder):
         super().__init__(words, width, dropout)
         self.words = EmbeddingTable(words, width)
         self.dropout = nn.Dropout(dropout)
-        self.layers = nn.ModuleList(nn.Linear(3 * width, width) for _ in _DILATIONS)
+        self.layers = nn.ModuleList(nn.Linear(3 * width, width) for _ in CNN_REACHES)
         self.pool = Attention(width)
         self.out_width = width
 
     def forward(self, ids: Tensor) -> Tensor:
         mask = (ids > 0).unsqueeze(2).float()
         states = self.dropout(self.words(ids))
-        for layer, reach in zip(self.layers, _DILATIONS, strict=True):
+        for layer, reach in zip(self.layers, CNN_REACHES, strict=True):
             padded = functional.pad(states, (0, 0, reach, reach))
             window = torch.cat([padded[:, : -2 * reach], states, padded[:, 2 * reach :]], dim=2)
             states = states + layer(window).relu() * mask
@@ -38,7 +37,7 @@ class Cnn(TextEncoder):
     def write(self, graph: Writer, ids: str) -> str:
         mask = graph.mask(ids)
         states = graph.embed(self.words, ids)
-        for layer, reach in zip(self.layers, _DILATIONS, strict=True):
+        for layer, reach in zip(self.layers, CNN_REACHES, strict=True):
             assert isinstance(layer, nn.Linear)
             window = graph.op(
                 "Concat", graph.shift(states, reach), states, graph.shift(states, -reach), axis=2

@@ -11,8 +11,8 @@ from torch import nn
 
 from tutelage_core.errors import TutelageError
 from tutelage_core.storage import atomic
-from tutelage_core.student.bundle import GRAPH, WEIGHTS, Bundle, Manifest, seal_bundle
-from tutelage_core.student.runtime import StudentGraph
+from tutelage_core.student.bundle import GRAPH, SCALE, WEIGHTS, Bundle, Manifest, seal_bundle
+from tutelage_core.student.graph import StudentGraph
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats
 from tutelage_trainer.nn.folding import fold_batch_norm
@@ -21,7 +21,7 @@ from tutelage_trainer.students.model import TorchStudent, pack_rows
 from tutelage_trainer.students.network import Network
 from tutelage_trainer.students.registry import find_student
 from tutelage_trainer.students.table import EmbeddingTable, quantise
-from tutelage_trainer.students.writer import SCALE, Writer
+from tutelage_trainer.students.writer import Writer
 
 _TOLERANCE = 1e-4
 

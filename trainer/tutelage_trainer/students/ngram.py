@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from tutelage_core.student.bundle import NGRAM_ID_BITS
 from tutelage_core.student.featuriser import Ids
 from tutelage_trainer.students.base import Recipe, TextEncoder
 from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.writer import Writer
 
 # An n-gram's key is its word ids as the digits of one number. It stays the same when words are added.
-_BASE = 1 << 21
+_BASE = 1 << NGRAM_ID_BITS
 _TABLE_BYTES = 16_000_000
 _BYTES_BESIDE_A_ROW = 24  # its scale, its key in the weights, and its key and number in the graph
 _COUNTED = 8_000_000  # distinct keys held at once

@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from tutelage_core.onnx_graph import Graph, Operand, ints
+from tutelage_core.student.bundle import SCALE
 from tutelage_trainer.students.table import EmbeddingTable
 
-SCALE = "_scale"  # the ending of the name under which a quantised table's scales are stored
 _DTYPES: dict[str, type[np.generic]] = {"F32": np.float32, "I8": np.int8}
 
 

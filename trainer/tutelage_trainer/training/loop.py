@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tutelage_core.errors import UsageError
 from tutelage_core.progress import log, progress
-from tutelage_core.student.runtime import INPUTS
+from tutelage_core.student.graph import INPUTS
 from tutelage_trainer.nn.terms import Objective
 from tutelage_trainer.students.network import Network
 from tutelage_trainer.training.batches import Batches

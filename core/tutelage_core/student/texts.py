@@ -1,0 +1,76 @@
+"""A caller's texts, as a list or in Arrow's buffers, checked and cut into batches."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tutelage_core.errors import UsageError
+from tutelage_core.student.id_rows import spans
+
+BATCH_ROWS = 2048
+BATCH_SIZE = 1 << 18  # characters of a list, bytes of an Arrow array
+
+
+@dataclass(frozen=True)
+class Utf8:
+    """Texts end to end, as Arrow holds them."""
+
+    data: memoryview
+    offsets: NDArray[np.int64]  # where each begins, and where the last ends
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> str:
+        return str(self.data[self.offsets[row] : self.offsets[row + 1]], "utf-8", "replace")
+
+
+Texts = list[str] | Utf8
+
+
+def as_texts(texts: Iterable[str]) -> Texts:
+    if type(texts) is not list:
+        if isinstance(texts, str | bytes):
+            raise UsageError("Give a list of texts, not one text: predict([text]).")
+        # Whoever has an Arrow array has imported pyarrow, which a student does not need otherwise.
+        if (arrow := sys.modules.get("pyarrow")) and isinstance(texts, arrow.Array | arrow.ChunkedArray):
+            return _from_arrow(texts, arrow)
+        texts = list(texts)
+    if not {str}.issuperset(map(type, texts)):
+        for index, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise UsageError(f"Row {index} is {type(text).__name__}, not text.")
+    return texts
+
+
+def batches(sides: Sequence[Texts], at_least: int = 1) -> Iterator[list[Texts]]:
+    """The same rows of each side, in order. A batch of more than one row is within `BATCH_SIZE`."""
+    ends: Any = sum(map(_ends, sides))
+    for start, stop in spans(ends, BATCH_SIZE, min(BATCH_ROWS, -(-len(ends) // at_least))):
+        yield [
+            Utf8(side.data, side.offsets[start : stop + 1]) if isinstance(side, Utf8) else side[start:stop]
+            for side in sides
+        ]
+
+
+def _ends(texts: Texts) -> NDArray[np.int64]:
+    if isinstance(texts, Utf8):
+        return np.asarray(texts.offsets[1:] - texts.offsets[0])
+    return np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
+
+
+def _from_arrow(column: Any, arrow: Any) -> Texts:
+    textual = (arrow.string(), arrow.large_string(), arrow.string_view())
+    if column.type not in textual or column.null_count or not len(column):
+        return as_texts(column.to_pylist())
+    column = column.cast(arrow.large_string())
+    if isinstance(column, arrow.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    _, offsets, data = column.buffers()
+    return Utf8(
+        memoryview(data).cast("B"), np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+    )
