@@ -136,7 +136,7 @@ def _count(work: Work, side: int, row: int) -> int:
         if rows.ids[at] < 0 or rows.ids[at] >= words.rows:
             return -1
         _send_for(words, rows.ids[at], work.model.width)
-    return rows.ends[row] - start
+    return int(rows.ends[row] - start)
 
 
 def _vector(work: Work, side: int, row: int) -> Floats:
@@ -150,7 +150,7 @@ def _send_for(table: Embeddings, row: int, width: int) -> None:
 
 def _embedding(table: Embeddings, row: int, width: int, column: int) -> Lanes:
     if table.quantised:
-        return load_bytes(table.bytes[row * width + column :]) * table.floats[row]
+        return load_bytes(table.bytes[row * width + column :]) * float(table.floats[row])
     return load(table.floats[row * width + column :])
 
 
@@ -193,7 +193,7 @@ def _find_ngrams(work: Work, ids: Ints, count: int) -> int:
 
 def _may_hold(ngrams: Ngrams, key: int) -> int:
     place = key * _MIXER >> 64 - FILTER_BITS
-    return ngrams.filter[place >> 3] >> (place & 7) & 1
+    return int(ngrams.filter[place >> 3]) >> (place & 7) & 1
 
 
 def _slot(ngrams: Ngrams, key: int) -> int:

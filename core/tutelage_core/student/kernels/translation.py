@@ -144,6 +144,8 @@ class _Body:
                 return self._either(
                     self._value(test), lambda: self._value(one_way), lambda: self._value(other_way)
                 )
+            case ast.Call(ast.Name("int" | "float" as name), [value]):
+                return self._as(int if name == "int" else float, self._value(value))
             case ast.Call(ast.Name("min" | "max" as name), [left, right]):
                 return self._emit(
                     int, f"call i64 @llvm.s{name}.i64({self._value(left)}, {self._value(right)})"
@@ -233,7 +235,8 @@ class _Body:
         self._end_block(f"br label %{start}", after)
 
     def _count(self, name: str, bounds: list[_Value], body: list[ast.stmt]) -> None:
-        start, stop, step, *_ = [*[_number(0)] * (len(bounds) == 1), *bounds, _number(1)]
+        start, stop = bounds[:2] if len(bounds) > 1 else (_number(0), bounds[0])
+        step = bounds[2] if len(bounds) > 2 else _number(1)
         self._set(name, start)
         self._repeat(
             lambda: self._compare("slt", self._get(name), stop),
