@@ -103,6 +103,8 @@ def load_gold(
         return GoldData(replace(known, kind=kind), None, None, [], columns=named)
 
     kind = kind or infer_kind(records)
+    if kind == "multi_label" and (unlabeled or more):
+        log.warning("A blank label means not labelled yet. Where no label applies, write [] or a row of 0s.")
     matching, soft = None, None
     if kind == "regression":
         labels, targets = (

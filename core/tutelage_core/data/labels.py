@@ -29,8 +29,8 @@ class Matching:
 
 
 def label_key(label: str) -> str:
-    """Labels with one key are one class, whatever their case, spacing, Unicode form or closing period."""
-    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    """One key is one class, whatever the case, spacing, Unicode form, fastText mark or closing period."""
+    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removeprefix("__label__")
     return key[:-1] if key.endswith(".") and key[-2:-1].isalnum() else key
 
 

@@ -8,12 +8,14 @@ from tutelage_core.data.labels import label_key, list_labels
 from tutelage_core.errors import DataError
 from tutelage_core.tables import Record
 from tutelage_core.tables.cells import is_number
-from tutelage_core.tables.columns import names_a_label, names_a_text
+from tutelage_core.tables.columns import names_a_label, names_a_text, plain_name
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
-_OPENS = re.compile(r"[\[({][\w'\"]")
-_CLOSES = re.compile(r"[\w'\".][\])}]")
-_PRINTED = re.compile(r"""[\[({]\s*(u?['"]|[\d.]+\s+[\d.])|['"]\s*:\s*['"\d\[{]|^\.\.\.$""")
+_OPENS = re.compile(r"""[\[({][\w'"\\]|^<\w""")
+_CLOSES = re.compile(r"""[\w'".][\])}]|\w>$""")
+_PRINTED = re.compile(
+    r"""[\[({]\s*([ub\\]?['"]|[\d.]++\s+[\d.])|['"]\s*:\s*['"\d\[{]|^\.\.\.$|\d[.,]\d++[;|\s]+-?\d[.,]\d"""
+)
 
 
 def refuse_totals(labelled: Sequence[Record]) -> None:
@@ -32,9 +34,14 @@ def refuse_header(labelled: Sequence[Record]) -> None:
         if not isinstance(label, str) or len(text) > 40:
             continue
         alone = counts[label] == 1 and len(labelled) > 2
-        named = names_a_label(label) and names_a_text(text) and (alone or label_key(label) == "label")
+        own = {*map(plain_name, (*record.columns.texts, *record.columns.labels))}
+        usual = names_a_label(label) and names_a_text(text)
+        swapped = names_a_label(text) and names_a_text(label)
+        again = own == {plain_name(text), plain_name(label)} and not is_number(label)
+        named = (usual or swapped or again) and (alone or label_key(label) == "label")
         first = alone and record.number == 1 and len(text.split()) < 3
-        if named or (first and (words == [label] or names_a_label(label))):
+        asks = alone and record is labelled[0] and label.endswith("?")  # a survey's second header
+        if named or asks or (first and (words == [label] or names_a_label(label))):
             raise DataError(
                 f"{record.where} ({text!r}, {label!r}) looks like a header, not an example. Remove it, "
                 "or pass --header yes if it is the first row. If it is an example, pass --header no."
@@ -43,7 +50,7 @@ def refuse_header(labelled: Sequence[Record]) -> None:
 
 def refuse_pieces(places: Mapping[str, str]) -> None:
     """`places` says where each class first stands."""
-    depth = {label: sum(map(label.count, "[({")) - sum(map(label.count, "])}")) for label in places}
+    depth = {label: sum(map(label.count, "[({<")) - sum(map(label.count, "])}>")) for label in places}
     opened = [label for label in places if depth[label] > 0 and _OPENS.search(label)]
     closed = [label for label in places if depth[label] < 0 and _CLOSES.search(label)]
     pieces = [label for label in places if _PRINTED.search(label)] or (

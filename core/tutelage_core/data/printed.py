@@ -11,14 +11,18 @@ from tutelage_core.tables import Record
 from tutelage_core.tables.cells import as_label, as_number, is_number
 from tutelage_core.tables.records import Label
 
-_STRING = r"""(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
-_ITEM = re.compile(rf"u?({_STRING})|([^,\s][^,]*)", re.DOTALL)
+_STRING = r"""(?:'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+")"""
+_ITEM = re.compile(rf"[ub]?({_STRING})|([^,\s][^,]*)", re.DOTALL)
 _SCALAR = re.compile(rf"\b(?:np|numpy)\.\w+\(({_STRING}|[^()]*)\)|\bnp\.(True|False)_")  # np.int64(1)
+# Any name will do before a list. Before bare items it must be a list's, since "Other(rare)" is a class.
 _CALL = re.compile(
-    r"(?:np\.|torch\.)?(?:\w*array|tensor|list|(?:frozen)?set|c|\w*vector)(?=[(\[])", re.IGNORECASE
+    r"[\w.]++(?=\([\[{]|[(\[]['\"])|(?:[\w.]*(?:array|tensor|vector)|list|seq|(?:frozen)?set|c)(?=[(\[])",
+    re.IGNORECASE,
 )
 _KEYWORDS = re.compile(r"(?<=[\])]),\s+\w+=.*", re.DOTALL)  # , dtype=int64
-_BRACKETS = {"[": "]", "(": ")", "{": "}"}
+_CAST = re.compile(r"::[\w ]+(\[\])?$")
+_BRACKETS = {"[": "]", "(": ")", "{": "}", "<": ">"}
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 def read_printed(records: Sequence[Record]) -> list[Record]:
@@ -33,7 +37,7 @@ def read_printed(records: Sequence[Record]) -> list[Record]:
                 certain |= sure
         except ValueError as error:
             raise DataError(f"{record.where}: {error}") from None
-    everywhere = len(read) == len(cells) and any(str(cell)[0] == "{" or "," in str(cell) for cell in read)
+    everywhere = len(read) == len(cells) and any(re.match(r"\{|[^'\"].*,", str(cell)) for cell in read)
     if not (certain or everywhere):
         read = _bare_vectors([str(cell) for cell in cells])
     return [
@@ -41,9 +45,14 @@ def read_printed(records: Sequence[Record]) -> list[Record]:
     ]
 
 
-def _read(cell: str) -> tuple[Label, bool] | None:
-    """What a cell prints, and whether that is certain. None where it has no brackets around it."""
-    cell = _SCALAR.sub(r"\1\2", cell)
+def _read(cell: str, depth: int = 0) -> tuple[Label, bool] | None:
+    """What a cell prints, and whether that is certain. None where it has no brackets or quotes around it."""
+    if cell.startswith("__label__") and all(re.match(r"__label__\S", word) for word in cell.split()):
+        return tuple(word.removeprefix("__label__") for word in cell.split()), True
+    written, cell = cell, _unwrapped(cell)
+    if not depth and re.fullmatch(rf"{_STRING}(,\s*{_STRING})*+", cell):  # a list with no brackets
+        labels = tuple(_unquoted(quoted) for quoted, _ in _ITEM.findall(cell))
+        return as_label(labels), len(labels) > 1 or cell != written
     if call := _CALL.match(cell):
         cell = cell[call.end() :]
     if len(cell) < 2 or _BRACKETS.get(cell[0]) != cell[-1]:
@@ -57,8 +66,8 @@ def _read(cell: str) -> tuple[Label, bool] | None:
             if value is not None:
                 return as_label(value), True
         return None
-    one_inside = not re.search(r"[\])}]\s*,?\s*[\[({]", inner) and len(cell) - len(cell.lstrip("[({")) < 4
-    if one_inside and (nested := _read(inner)) and (call or nested[1]):
+    one_inside = depth < 3 and not re.search(r"[\])}]\s*+,?\s*+[\[({]", inner)
+    if one_inside and (nested := _read(inner, depth + 1)) and (call or nested[1]):
         return nested[0], True
     if (numbers := _numbers(inner)) and (len(numbers) > 1 or cell[0] != "(" or "," in inner or call):
         return numbers, True
@@ -67,6 +76,16 @@ def _read(cell: str) -> tuple[Label, bool] | None:
     return labels, bool(
         call or not items or any(quoted for quoted, _ in items) or (cell[0] == "[" and items[1:])
     )
+
+
+def _unwrapped(cell: str) -> str:
+    """Without what a second printing adds: quotes around a list, escapes before its own quotes, types."""
+    cell = _CAST.sub("", _SCALAR.sub(r"\1\2", cell))
+    if re.fullmatch(r"""(['"])[\[({].*[\])}]\1""", cell, re.DOTALL):
+        cell = _unquoted(cell)
+    if escaped := re.match(r'[\[({]+(\\"|""(?=\w))', cell):
+        return cell.replace(escaped[1], '"')
+    return cell.translate(_STRAIGHT_QUOTES) if re.match(r"[\[({][\u2018\u201c]", cell) else cell
 
 
 def _unquoted(string: str) -> str:

@@ -76,7 +76,7 @@ def _listed(records: Sequence[Record], meaning: str | None) -> dict[int, Scores]
     items = {item for cell in lists.values() for item in cell}
     if (
         meaning == "classes"
-        or not any(is_number(item) or item in ("True", "False") for item in items)
+        or not any(is_number(item.removesuffix("%")) or item in ("True", "False") for item in items)
         or any(as_number(item) is None for item in items)
     ):
         return {}
@@ -90,7 +90,13 @@ def _listed(records: Sequence[Record], meaning: str | None) -> dict[int, Scores]
         )
     else:
         fractions = not all(value.is_integer() and value >= 0 for value in numbers.values())
-        listed = fractions and (not others or all(value <= 1 for value in numbers.values()))
+        # Votes and percentages: no list of classes names one twice, or always has the same sum.
+        repeats = 10 * sum(len({*cell}) < len(cell) for cell in lists.values()) > len(lists)
+        distinct = {*lists.values()}
+        one_sum = len(distinct) > 3 and len({sum(map(numbers.__getitem__, cell)) for cell in distinct}) == 1
+        listed = (fractions or repeats or one_sum) and (
+            not others or all(value <= 1 for value in numbers.values())
+        )
     if not (listed or meaning or _meaning_of_name(records[0])) or (width == 1 and not others):
         return {}
     if others:

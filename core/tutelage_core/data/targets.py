@@ -18,8 +18,10 @@ log = logging.getLogger("tutelage")
 
 _COMMA_NUMBER = re.compile(r"[-+]?\d[\d.\s]*(,\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_SEPARATOR = re.compile(r"[,;|，、；]")
+_SEPARATOR = re.compile(r";#|[,;|，、；\t\n]")
 _HASH = re.compile(r"(?<=\S)#(?=[^#\s])")  # C##Java is C# and Java
+# These also stand inside the names of classes, so only --task multi_label makes them separators.
+_JOINERS = (re.compile(r"[/&+]"), re.compile(r"\s+|(?<=>)(?=<)|\]\["))
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
@@ -59,6 +61,12 @@ def infer_kind(records: Sequence[Record]) -> TaskKind:
     if cell := next(lists, None) or _joined_by_hashes(written):
         log.info("Labels such as %r are read as several for a row (multi-label); --task changes that.", cell)
         return "multi_label"
+    if found := _joiner(written):
+        log.warning(
+            "Labels such as %r join other labels, and are read as classes of their own. "
+            "To split them, pass --task multi_label.",
+            found[1],
+        )
     if len(cells) > max(20, len(records) / 2):
         record = records[0]
         fix = "For values, pass --task regression" if numbers == written else "Check --label-column"
@@ -69,29 +77,46 @@ def infer_kind(records: Sequence[Record]) -> TaskKind:
     return "single_label"
 
 
-def _split(cell: Label, *, at_hashes: bool = False) -> tuple[str, ...]:
+def _split(cell: Label, separator: re.Pattern[str] = _SEPARATOR) -> tuple[str, ...]:
     """Takes a,b and a;b and a|b."""
     if not isinstance(cell, str):
         return cell if isinstance(cell, tuple) else ()
     inner = cell[1:-1] if cell.startswith("[") and cell.endswith("]") else cell
-    parts = (_HASH if at_hashes else _SEPARATOR).split(inner)
+    parts = separator.split(inner)
     return tuple(part.strip() for part in parts if part.strip())
 
 
 def _joined_by_hashes(cells: Iterable[Label], model_names: Sequence[str] = ()) -> str | None:
-    """doccano writes a#b. That is a list only where a part also stands alone, unlike in FOOD#PRICE."""
-    parts = {cell: [*map(label_key, _split(cell, at_hashes=True))] for cell in cells if isinstance(cell, str)}
+    """doccano writes a#b. It is a list where a part stands alone or at either end, unlike FOOD#PRICE."""
+    parts = _parts(cells, _HASH)
     uses = Counter(label for labels in parts.values() for label in {*labels})
     known = set(map(label_key, model_names))
-    alone = {labels[0] for labels in parts.values() if len(labels) == 1} | known
+    free = {labels[0] for labels in parts.values()} & {labels[-1] for labels in parts.values()} | known
     for cell, labels in parts.items():
         if (
             len(labels) > 1
-            and alone & {*labels}
+            and free & {*labels}
             and all(uses[label] > 1 or label in known for label in labels)
         ):
             return cell
     return None
+
+
+def _joiner(cells: Iterable[Label]) -> tuple[re.Pattern[str], str] | None:
+    """A separator that cuts most of the cells that have it into other cells, and one of those."""
+    for joiner in _JOINERS:
+        parts = _parts(cells, joiner)
+        alone = {labels[0] for labels in parts.values() if len(labels) == 1}
+        joined = [cell for cell, labels in parts.items() if len(labels) > 1]
+        lists = [cell for cell in joined if alone.issuperset(parts[cell])]
+        if 2 * len(lists) > len(joined):
+            return joiner, lists[0]
+    return None
+
+
+def _parts(cells: Iterable[Label], separator: re.Pattern[str]) -> dict[str, list[str]]:
+    split = ((cell, _split(cell, separator)) for cell in cells if isinstance(cell, str))
+    return {cell: [*map(label_key, labels)] for cell, labels in split if labels}
 
 
 def _class(label: str) -> str:
@@ -115,11 +140,15 @@ def as_classes(records: Sequence[Record]) -> list[tuple[str, ...]]:
 def as_label_sets(records: Sequence[Record], model_names: Sequence[str] = ()) -> list[tuple[str, ...]]:
     whole = set(map(label_key, model_names))
     cells = [record.label for record in records]
-    hashes = _joined_by_hashes(dict.fromkeys(cells), model_names) is not None
+    distinct, separator = dict.fromkeys(cells), _SEPARATOR
+    if _joined_by_hashes(distinct, model_names):
+        separator = _HASH
+    elif not any(_SEPARATOR.search(cell) for cell in distinct if isinstance(cell, str)):
+        separator, _ = _joiner(distinct) or (separator, "")
     rows = [
         (cell,)
         if isinstance(cell, str) and label_key(cell) in whole
-        else tuple(map(_class, _split(cell, at_hashes=hashes)))
+        else tuple(map(_class, _split(cell, separator)))
         for cell in cells
     ]
     # Lists of one length with only 0 and 1 in them mark columns; they do not name classes 0 and 1.

@@ -45,24 +45,50 @@ def as_text(cell: Any) -> str:
 def as_label(cell: Any) -> Label:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, Mapping):
-        if key := next((key for key in ("choices", "label") if isinstance(cell.get(key), str | list)), None):
-            return as_label(cell[key])  # Label Studio's choices, or a model's best answer
-        if isinstance(cell.get("labels"), list):  # a zero-shot pipeline's answer
-            labels, scores = cell["labels"], cell.get("scores")
-            return as_label(dict(zip(labels, scores, strict=True)) if scores else labels)
-        return as_scores([_one_label(name) for name in cell], list(cell.values())) if cell else ()
+        return _from_object(cell)
     if not isinstance(cell, list | tuple | set):
         return _one_label(cell) or None
     items = list(cell)
-    if items and all(isinstance(item, Mapping) and "label" in item for item in items):
-        if len(items) > 1 and all("score" in item for item in items):  # a pipeline's answer
-            return as_label({item["label"]: item["score"] for item in items})
-        items = [item["label"] for item in items]
+    if any(map(_is_span, items)):
+        raise ValueError(
+            "the labels mark spans of the text, and a classifier labels all of it. Export classes."
+        )
+    if name := _shared_key(items, "label", "name"):
+        if len(items) > 1 and (score := _shared_key(items, "score", "value", "probability")):
+            return as_label({item[name]: item[score] for item in items})
+        items = [item[name] for item in items]
     elif len(items) == 1 and isinstance(items[0], list | Mapping):  # a batch of one
         return as_label(items[0])
     elif items and all(isinstance(item, list | tuple) and len(item) == 2 for item in items):  # Parquet's map
         return as_label(dict(items))
     return tuple(label for item in items if (label := _one_label(item)))
+
+
+def _from_object(cell: Mapping[Any, Any]) -> Label:
+    if isinstance(paths := cell.get("taxonomy"), list):  # Label Studio's
+        return as_label([*map(taxonomy_class, paths)])
+    if key := next((key for key in ("choices", "label") if isinstance(cell.get(key), str | list)), None):
+        return as_label(cell[key])  # Label Studio's choices, or a model's best answer
+    if isinstance(labels := cell.get("labels"), list) and cell.get("scores"):  # a zero-shot pipeline's answer
+        return as_label(dict(zip(labels, cell["scores"], strict=True)))
+    if len(inside := [value for value in cell.values() if isinstance(value, list | Mapping)]) == 1:
+        return as_label(inside[0])  # spaCy's {"cats": {...}}
+    return as_scores([_one_label(name) for name in cell], list(cell.values())) if cell else ()
+
+
+def taxonomy_class(path: Any) -> str:
+    return " > ".join(map(str, path)) if isinstance(path, list) else str(path)
+
+
+def _shared_key(items: Sequence[Any], *keys: str) -> str | None:
+    objects = items and all(isinstance(item, Mapping) for item in items)
+    return next((key for key in keys if objects and all(key in item for item in items)), None)
+
+
+def _is_span(item: Any) -> bool:
+    if isinstance(item, Mapping):
+        return {"start", "end"} <= item.keys() or {"start_offset", "end_offset"} <= item.keys()
+    return isinstance(item, list | tuple) and [*map(type, item)] == [int, int, str]
 
 
 def _one_label(cell: Any) -> str:
@@ -71,7 +97,7 @@ def _one_label(cell: Any) -> str:
         raise ValueError(f"the label {label!a} holds half of a character (a lone surrogate). Retype it.")
     if label in _FORMULA_ERRORS:
         raise ValueError(f"the label is the spreadsheet error {label}. Mend the formula, or clear the cell.")
-    return label
+    return "" if label == "\\N" else label  # a database's NULL
 
 
 def as_number(cell: str) -> float | None:
@@ -79,6 +105,8 @@ def as_number(cell: str) -> float | None:
     mark = cell.strip().casefold()
     if mark in _YES or mark in _NO:
         return float(mark in _YES)
+    if mark.endswith("%") and is_number(mark[:-1]):
+        return float(mark[:-1]) / 100
     return float(mark) if is_number(mark) or mark.lstrip("+-") in ("inf", "infinity", "nan") else None
 
 

@@ -4,6 +4,7 @@ import logging
 import re
 import shlex
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -54,7 +55,7 @@ _TEXT_NAMES = {*" ".join(_TEXT).split(), *(first for first, _ in _PAIRS)}
 _LABEL_NAMES = set(" ".join(_LABEL).split())
 # Columns that are never taken for the text or the label unless the user names them.
 _BOOKKEEPING = re.compile(
-    r"|.*id|idx|index(level0)?|no|unnamed\d+|date.*|.*(date|time|timestamp|edat)|url|split|source"
+    r"|.*id|idx|index(level0)?|no|unnamed\d+|date.*|.*(date|time|timestamp|edat)|url|split|source|annotator"
 )
 
 
@@ -160,7 +161,7 @@ def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
             if texts and request.pairs is not True:
                 break
             texts, pair = (plain.index(first),), plain.index(second)
-    texts = texts or usual(_TEXT, [*labels, pair], "text")
+    texts = texts or usual((*_TEXT, "data"), [*labels, pair], "text")
     if request.labels and not labels:
         labels = usual((*_LABEL, *_EXPORTED), [*texts, pair], "label")
         if scored := [
@@ -240,7 +241,8 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
     texts = 2 if request.pairs else 1
     if width == texts and not request.labels:
         return ["text", "text_pair"], Columns((0,), 1)
-    found = label_position([row for row in head if len(row) == width]) if width == texts + 1 else None
+    even = [row for row in head if len(row) == width]
+    found = label_position(even, headerless=options.header == "no") if width == texts + 1 else None
     if found is not None:
         rest = [at for at in range(width) if at != found]
         names = ["text", "text_pair"][:texts]
@@ -269,7 +271,7 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
     )
 
 
-def label_position(head: Rows) -> int | None:
+def label_position(head: Rows, *, headerless: bool = False) -> int | None:
     """The first or last column, if it reads as labels and the first row reads as data, not as names."""
 
     def rank(at: int) -> tuple[bool, int, int]:
@@ -278,12 +280,20 @@ def label_position(head: Rows) -> int | None:
 
     at = min(len(head[0]) - 1, 0, key=rank)
     first, *others = (row[at].strip() for row in head)
-    if is_number(first) or not first or first in others:
+    if headerless or is_number(first) or not first or first in others:
         return at
+    if stands_out([first, *others]):
+        return None
     # A label that never comes again may be a column's name, unless a sentence stands beside it.
     words = max(len(cell.split()) for cell in head[0])
     few = len(others) < 10 and not any(map(is_number, others))
     return at if " " not in first and words >= (2 if few else 4) else None
+
+
+def stands_out(column: Sequence[str]) -> bool:
+    """Whether the first cell is the only one that is rare, as a column's name is above its labels."""
+    counts = Counter(column)
+    return counts.pop(column[0]) == 1 and len(column) > 10 and min(counts.values()) > 2
 
 
 def reads_as_labels(column: Sequence[str]) -> bool:

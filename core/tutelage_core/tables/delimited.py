@@ -17,6 +17,7 @@ log = logging.getLogger("tutelage")
 
 SEPARATORS = ",\t;|"
 _WHOLE_LINE = "\x1f"  # a separator that no text has
+_RULE = re.compile(r"[\s|:]*(-{3,}+[\s|:,;+]*+){2,}")  # of Markdown, psql and sqlcmd
 
 Numbered = Iterator[tuple[int, list[str]]]
 
@@ -37,6 +38,8 @@ def open_delimited(lines: Iterator[str], file: str, usual: str, request: Request
     first_rows = split_loosely([line for line in head[start:] if line.strip()], separator)
     if header is None and headers.starts_with_names(first_rows, request, f"{place} {start + 1}"):
         header = start
+    elif header is None and headers.is_numbering(first_rows, request, f"{place} {start + 1}"):
+        start = next(at for at, line in enumerate(head) if at > start and line.strip())
     cells, unnamed = None, 0
     if header is None:
         width = first_width(head[start:], separator)
@@ -46,6 +49,9 @@ def open_delimited(lines: Iterator[str], file: str, usual: str, request: Request
             cells.pop()
             unnamed += 1
         width = len(cells)
+        if width > 1 and head[start:] and _RULE.fullmatch(head[start]):
+            log.info("%s %d underlines the header; skipped.", place, start + 1)
+            head[start] = ""
         if titles := sum(bool(line.strip(separator + " ")) for line in head[:header]):
             log.info("%s: the header is on line %d; skipped %d above it.", file, start, titles)
     quoted = separator != "\t" or quotes_cells(head[start if header is None else header :], width, place)
@@ -59,6 +65,7 @@ def open_delimited(lines: Iterator[str], file: str, usual: str, request: Request
         names, chosen = columns.by_position(sample, request, f"{place} {start + 1}")
     else:
         names, chosen = cells, columns.by_name(cells, request, f"{place} {start}")
+    _warn_of_escapes(rows(head[start:]), head, place)
     if unnamed:
         ends = None if width - 1 in (*chosen.texts, chosen.pair) else _ends(rows(head[start:]), width)
         body = _unspilled(body, range(width, width + unnamed), separator, ends, place)
@@ -141,6 +148,8 @@ def _asks_for_columns(request: Request, width: int) -> bool:
 def _even_rows(lines: list[str], separator: str) -> list[list[str]]:
     """The rows of the commonest width, if most have it and it is two or more."""
     rows = split_loosely(lines, separator)
+    while rows and all(len(row) > 1 and not row[-1] for row in rows) and len(rows[0]) <= 100:
+        rows = [row[:-1] for row in rows]  # a separator ends each line
     [(width, count)] = Counter(map(len, rows)).most_common(1) or [(0, 0)]
     return [row for row in rows if len(row) == width] if width > 1 and count >= 0.7 * len(rows) else []
 
@@ -154,11 +163,21 @@ def _is_punctuation(lines: list[str], separator: str) -> bool:
 def _is_ours(names: list[str], header: str) -> bool:
     """The columns of `suggest` or `predict`. In any other file an apostrophe is text."""
     predicted = names[-1].startswith("score_") and bool({"score", "labels"} & set(names))
-    return {"guess", "confidence"} <= set(names) or predicted or header.endswith(',"value"')
+    suggested = len({"guess", "confidence", "picked_as"} & set(names)) > 1
+    return suggested or predicted or header.endswith(',"value"')
 
 
 def _unguarded(row: list[str]) -> list[str]:
     return [cell[1:] if cell.startswith("'") and runs_as_formula(cell) else cell for cell in row]
+
+
+def _warn_of_escapes(rows: Numbered, head: list[str], place: str) -> None:
+    """Outside a quoted cell nothing shows whether a backslash is text."""
+    if any('\\"' in line for line in head) and not any('""' in line.replace('\\"', "") for line in head):
+        for number, _ in islice((each for each in rows if any('\\"' in cell for cell in each[1])), 1):
+            log.warning(
+                '%s %d has \\" in a cell that is not quoted, so the backslash is text.', place, number
+            )
 
 
 def _ends(rows: Numbered, width: int) -> set[str]:
@@ -188,10 +207,14 @@ def _unspilled(rows: Numbered, unnamed: range, separator: str, ends: set[str] | 
         )
 
 
+def _folded(name: str) -> str:
+    return name.lstrip("\ufeff").strip().casefold()
+
+
 def _checked(
     rows: Numbered, names: Sequence[str], header: list[str] | None, place: str, request: Request
 ) -> Numbered:
-    width = len(names)
+    width, again = len(names), [*map(_folded, header or ())]
     for number, row in rows:
         if len(row) != width:
             if len(row) < width or columns.filled(row[width:]):
@@ -209,7 +232,7 @@ def _checked(
                 request.bad_row(DataError(problem))
                 continue
             del row[width:]
-        if header and width > 1 and row[-1] == header[-1] and [row[0].lstrip("\ufeff"), *row[1:]] == header:
+        if again[1:] and row[-1].strip().casefold() == again[-1] and [*map(_folded, row)] == again:
             log.info("%s %d repeats the header; skipped.", place, number)
         else:
             yield number, row

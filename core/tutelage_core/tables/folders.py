@@ -43,6 +43,7 @@ def files_are_texts(parts: Sequence[Path], request: Request) -> bool:
 
 def open_files(parts: Sequence[Path], request: Request) -> Iterator[Table]:
     if request.labels and (nested := in_class_folders(parts)):
+        _refuse_levels(nested, request)
         log.info("Reading each of %s files as one text, with its folder as the label.", f"{len(nested):,}")
         if beside := sorted({*parts} - {*nested}):
             log.warning("Files in no class's folder are left out: %d, first %s.", len(beside), beside[0])
@@ -53,6 +54,17 @@ def open_files(parts: Sequence[Path], request: Request) -> Iterator[Table]:
     for part in parts:
         row = [name_of(part), part.absolute().parent.name, _whole_text(part, request.options.encoding)]
         yield Table(f"{name_of(part)}, line", names, chosen, iter([(1, row)]))
+
+
+def _refuse_levels(parts: Sequence[Path], request: Request) -> None:
+    folders = {part.absolute().parent for part in parts}
+    root = Path(os.path.commonpath(folders))
+    if not request.options.layout and (deep := [folder for folder in folders if folder.parent != root]):
+        levels = min(deep).relative_to(root).parts
+        raise DataError(
+            f"The class of the files in {min(deep)} could be {levels[0]!r} or {levels[-1]!r}. Keep one "
+            "folder for each class, or pass --layout files to take the folder that a file lies in."
+        )
 
 
 def _whole_text(part: Path, encoding: str) -> str:

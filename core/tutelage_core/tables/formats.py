@@ -26,7 +26,19 @@ _DELIMITED = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _JSON = {".json", ".jsonl", ".ndjson"}
 _PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
-_UNREAD = {".xls", ".xlsb", ".ods", ".numbers", ".doc", ".docx", ".pdf", ".arrow", ".feather", ".pkl"}
+_UNREAD = {
+    ".xls",
+    ".xlsb",
+    ".ods",
+    ".numbers",
+    ".doc",
+    ".docx",
+    ".pdf",
+    ".arrow",
+    ".feather",
+    ".pkl",
+    ".spacy",
+}
 _ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".rar"}
 
 
@@ -56,7 +68,7 @@ def open_table(part: Path, request: Request) -> Table | None:
     if kind not in _DELIMITED and _is_json(first, request, is_txt=kind == ".txt"):
         return open_json(lines, part, request)
     named = kind in _DELIMITED or ("__label__" not in first and _is_header(first, request))
-    if not request.pairs and is_fasttext(head, named_as_table=named):
+    if not request.pairs and is_fasttext(head, named_as_table=named, labels=request.labels):
         return open_fasttext(head, lines, file, request)
     if (
         named

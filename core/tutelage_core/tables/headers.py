@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tutelage_core.errors import DataError
 from tutelage_core.tables.cells import is_number
-from tutelage_core.tables.columns import Rows, filled, known_roles, plain_name, reads_as_labels
+from tutelage_core.tables.columns import Rows, filled, known_roles, plain_name, reads_as_labels, stands_out
 from tutelage_core.tables.records import Request
 
 log = logging.getLogger("tutelage")
@@ -60,6 +60,17 @@ def _is_title(above: Rows, table: Rows, roles: int, *, apart: bool) -> bool:
     return as_wide and (apart or all(filled(row) < filled(header) for row in above))
 
 
+def is_numbering(rows: Rows, request: Request, where: str) -> bool:
+    """Whether the first row is 0, 1, 2, as pandas heads columns that have no names. They stay positions."""
+    first = [cell.strip() for cell in rows[0]]
+    numbers = first if first[0] else first[1:]
+    counts = len(first) > 1 and len(rows) > 1 and numbers == [*map(str, range(len(numbers)))]
+    if request.options.header or not counts or all(map(is_number, rows[1])):
+        return False
+    log.info("%s only numbers the columns, so it is skipped; --header no changes that.", where)
+    return True
+
+
 def starts_with_names(rows: Rows, request: Request, where: str) -> bool:
     """Whether the first row is a header, though none of its names is known.
 
@@ -71,12 +82,14 @@ def starts_with_names(rows: Rows, request: Request, where: str) -> bool:
     given = (
         request.options.text_columns or request.options.label_column or request.learned.width == len(first)
     )
-    if not given or len(first) < 2 or any(is_number(cell) or len(cell.split()) > 3 for cell in first):
+    if not given or len(first) < 2 or any(map(is_number, first)):
         return False
+    short = all(len(cell.split()) <= 3 for cell in first)
     odd = [
         column
         for cell, *column in zip(first, *others, strict=True)
-        if cell.strip() and cell not in column and reads_as_labels(column)
+        if cell.strip() and cell not in column
+        if (reads_as_labels(column) if short else stands_out([cell, *column]))
     ]
     if any(all(map(is_number, column)) for column in odd):
         log.info("%s has words above numbers, so it is read as the header; --header no changes that.", where)

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tutelage_core.tables.cells import taxonomy_class
+
 log = logging.getLogger("tutelage")
 
 
@@ -57,6 +59,8 @@ def _choices(annotation: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     for result in _objects(annotation.get("result")):
         for value in _objects([result.get("value")]):
             choices = value.get("choices", value.get("rating", value.get("number", [])))
+            if isinstance(value.get("taxonomy"), list):
+                choices = [*map(taxonomy_class, value["taxonomy"])]
             for choice in choices if isinstance(choices, list) else [choices]:
                 found.add((str(result.get("from_name", "label")), str(choice)))
     return tuple(sorted(found))

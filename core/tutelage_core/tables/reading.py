@@ -46,7 +46,7 @@ def read_records(
     for table in open_tables(source, request):
         names, read, verdict = distinct_names(table.names), table.column_names, table.columns.verdict
         for number, values in table.rows:
-            if verdict is not None and str(values[verdict]) in ("reject", "ignore"):
+            if verdict is not None and str(values[verdict]).strip().casefold() in ("reject", "ignore"):
                 rejected.append(f"{table.place} {number}")
                 continue
             label = _label(table, number, values) if labels else None

@@ -29,6 +29,8 @@ def open_workbook(part: Path, request: Request) -> Table | None:
     padded = [row + [""] * (len(head[first]) - len(row)) for row in head if columns.filled(row)]
     if header is None and headers.starts_with_names(padded, request, f"{place} {first + 1}"):
         header = first
+    elif header is None and headers.is_numbering(padded, request, f"{place} {first + 1}"):
+        head[first] = []
     start = 0 if header is None else header + 1
     # A table may stand anywhere on its sheet.
     sample = [row for row in head[max(start - 1, 0) :] if columns.filled(row)]

@@ -53,6 +53,10 @@ def braced(items):
         lambda row: " ".join(map(str, row)),
         lambda row: "[" + "\n ".join(f"{mark}.e+00" for mark in row) + "]",
         lambda row: [bool(mark) for mark in row],
+        lambda row: f"tf.Tensor({np.array(row, float)}, shape=(3,), dtype=float32)",
+        lambda row: f"'{braced(row)}'::int[]",
+        lambda row: f"<{str(row)[1:-1]}>",
+        lambda row: str([*map(str, row)]),
     ],
 )
 def test_marks_however_they_are_printed(printed):
@@ -78,6 +82,17 @@ def test_marks_however_they_are_printed(printed):
         lambda row: {name: float(name in row) for name in "abc"},
         lambda row: str({name: name in row for name in "abc"}),
         lambda row: [{"label": name, "user": 1} for name in row],
+        lambda row: [{"label": name, "value": float(name in row)} for name in "abc"],
+        lambda row: {"cats": {name: name in row for name in "abc"}},
+        lambda row: json.dumps([{"taxonomy": [[name] for name in row]}]),
+        lambda row: f"ARRAY{row}::text[]",
+        lambda row: f"Index({row}, dtype='object')",
+        lambda row: str([name.encode() for name in row]),
+        lambda row: json.dumps(json.dumps(row)),
+        lambda row: json.dumps(row).replace('"', '\\"'),
+        lambda row: ", ".join(map(repr, row)),
+        lambda row: " ".join(f"__label__{name}" for name in row),
+        "\n".join,
     ],
 )
 def test_names_however_they_are_printed(printed):
@@ -101,6 +116,7 @@ def test_what_stands_inside_a_printed_list_stays_whole():
         ["C#", "F#", "C", "#1"],
         ["FOOD#PRICE", "FOOD#TASTE", "WINE#PRICE", "WINE#TASTE"],
         ["(A)", "(B)", "[deleted]", "other (rare)"],
+        ["<50K", ">50K", "'90s", "kids'"],
         ["(0, 5]", "(5, 9]", "happy :)", "sad :("],
     ],
 )
@@ -114,6 +130,11 @@ def test_brackets_and_hashes_may_be_part_of_a_class(classes):
         (["['a', 'b", "['a']", "b"], "row 1: .*pieces of a list"),
         (["Tags(a,b)", "Tags(a,c)", "Tags(c,b)", "Tags(c,c)"], "pieces of a list"),
         (["[0 0 ... 1]", "[1 0 ... 0]"], "pieces of a list"),
+        (["0,8;0,2", "0,3;0,7"], "pieces of a list"),
+        ([[8, 1, 1], [1, 8, 1]], "--label-values"),
+        ([[70, 30], [20, 80], [45, 55], [10, 90]], "--label-values"),
+        ([[[0, 4, "a"]], [[0, 4, "b"]]], "row 1: the labels mark spans"),
+        (["Which team?", "a", "b", "a", "b"], "row 1 .*looks like a header"),
         ([[1, 0, 0], [0, 1]], "row 2 has 2 numbers"),
         ([[0.5, 0.5], [0.2, 0.3, 0.5]], "row 2 has 3 numbers"),
         ([[0.5, 0.5], "[0.5, nan]"], "row 2 has a score that is no finite number"),
@@ -124,6 +145,20 @@ def test_brackets_and_hashes_may_be_part_of_a_class(classes):
 def test_misread_or_unclear_labels_stop_the_run(cells, message):
     with pytest.raises(DataError, match=message):
         load(cells)
+
+
+@pytest.mark.parametrize("joiner", [" ", "/", " & ", "+"])
+def test_classes_that_join_others_are_told_and_split_by_the_flag(joiner, caplog):
+    cells = [joiner.join(row) for row in [*SETS, ["b"]]]
+    assert named(load(cells)) == cells
+    assert "join other labels" in caplog.text
+    assert named(load(cells, kind="multi_label")) == [*SETS, ["b"]]
+
+
+def test_a_blank_or_a_databases_null_is_unlabeled_also_when_multi_label(caplog):
+    gold = load(["a,b", "", "a", "\\N", "b", "[]"])
+    assert (named(gold), len(gold.unlabeled)) == ([["a", "b"], ["a"], ["b"], []], 2)
+    assert "Where no label applies, write []" in caplog.text
 
 
 def test_a_header_among_the_rows_never_becomes_a_class(tmp_path):

@@ -18,7 +18,7 @@ TEXTS = [text for text, _ in ROWS]
 
 
 def write(folder, name, content):
-    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).write_bytes(content.encode())
     return folder / name
 
@@ -43,6 +43,7 @@ def gold(path, **options):
     "form",
     [
         *("{label}\t{text}", "{text}\t{label}", "{label},{text}", "{text};{label}"),
+        *("{label}\t{text}\t", '__label__{label} "{text}"', "__label__{label}: {text}"),
         *("__label__{label} {text}", "{text} __label__{label}", '"__label__{label} {text}"'),
     ],
 )
@@ -50,7 +51,9 @@ def test_a_file_with_no_header_under_any_name(tmp_path, name, form):
     assert gold(write(tmp_path, name, lines(form))) == ROWS
 
 
-@pytest.mark.parametrize("form", ["{label},{text}", "{label}, {text}", '{label},"{text}"', "{label};{text}"])
+@pytest.mark.parametrize(
+    "form", ["{label},{text}", "{label}, {text}", '{label},"{text}"', "{label};{text}", "{label} , {text}"]
+)
 def test_fasttexts_marks_glued_to_the_text(tmp_path, form):
     assert gold(write(tmp_path, "a.txt", lines("__label__" + form))) == ROWS
     assert gold(write(tmp_path, "a.txt", lines("__label__x,__label__" + form)))[0] == (
@@ -71,6 +74,7 @@ def test_fasttexts_marks_glued_to_the_text(tmp_path, form):
         ("a.txt", ["what is __label__x for", "good", "bad"]),
         ("a.txt", ["__label__x is a prefix", "good", "bad"]),
         ("a.txt", ["what is __label__x for"]),
+        ("a.txt", ["I type __label__x", "or __label__y", "good", "bad", "fine"]),
     ],
 )
 def test_lines_of_prose_stay_whole(tmp_path, name, rows):
@@ -105,6 +109,22 @@ def test_an_unknown_header_over_positions(tmp_path):
         gold(path, **flags)
     assert gold(path, header="yes", **flags) == ROWS
     assert gold(path, header="no", **flags) == [("Satz", "Art"), *ROWS]
+
+
+def test_a_first_row_that_alone_has_a_rare_label_may_be_the_header(tmp_path):
+    path = write(tmp_path, "a.csv", "Team,What did the customer write\n" + lines("{label},{text}", ROWS * 3))
+    for flags in ({}, {"text_column": "2", "label_column": "1"}):
+        with pytest.raises(DataError, match="line 1"):
+            gold(path, **flags)
+    assert gold(path, header="yes", **flags) == ROWS * 3
+    assert gold(path, header="no")[1:] == ROWS * 3
+
+
+@pytest.mark.parametrize(
+    "header", ["0,1", "text,label\n----,-----", "text,label\n--- | ---", "text,label\nText, LABEL"]
+)
+def test_a_numbering_a_rule_or_a_second_header_is_no_row(tmp_path, header):
+    assert gold(write(tmp_path, "a.csv", header + "\n" + lines("{text},{label}"))) == ROWS
 
 
 def test_cells_under_unnamed_columns_are_counted(tmp_path, caplog):
@@ -148,6 +168,13 @@ def test_a_folder_for_each_class(tmp_path):
         False,
         True,
     )
+
+
+def test_folders_of_two_levels_need_the_flag(tmp_path):
+    write(tmp_path, "may/x/1.txt", "good"), write(tmp_path, "june/y/1.txt", "bad")
+    with pytest.raises(DataError, match=r"could be 'june' or 'y'.*--layout files"):
+        gold(f"{tmp_path}/*/*/*")
+    assert gold(f"{tmp_path}/*/*/*", layout="files") == [("bad", "y"), ("good", "x")]
 
 
 def test_labelled_parts_in_folders_keep_their_own_labels(tmp_path):

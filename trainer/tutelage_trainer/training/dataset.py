@@ -29,7 +29,7 @@ class GoldDataset:
     pieces = 1
 
     def __init__(self, gold: Gold) -> None:
-        self._piece = Piece(gold.rows(), gold.targets)
+        self._piece = Piece(gold.rows(), gold.targets if gold.soft is None else gold.soft)
         self.size = len(gold)
 
     def rows(self, piece: int) -> Sequence[Row]:

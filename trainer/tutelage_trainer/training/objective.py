@@ -53,7 +53,8 @@ def gold_objective(task: Task, network: Network, weights: Tensor | None, gold_we
                 logits, targets.float(), pos_weight=weight, reduction="none"
             )
             return each.sum(1).mean()
-        return functional.cross_entropy(logits, targets.long(), weight, reduction="none").mean()
+        wanted = targets if targets.ndim == 2 else targets.long()  # probabilities, or classes
+        return functional.cross_entropy(logits, wanted, weight, reduction="none").mean()
 
     return Objective({"gold": Term(loss, "logits", "answers", weight=gold_weight)})
 
