@@ -51,8 +51,8 @@ def _read(cell: str, depth: int = 0) -> tuple[Label, bool] | None:
         return tuple(word.removeprefix("__label__") for word in cell.split()), True
     written, cell = cell, _unwrapped(cell)
     if not depth and re.fullmatch(rf"{_STRING}(,\s*{_STRING})*+", cell):  # a list with no brackets
-        labels = tuple(_unquoted(quoted) for quoted, _ in _ITEM.findall(cell))
-        return as_label(labels), len(labels) > 1 or cell != written
+        names = [_unquoted(quoted) for quoted, _ in _ITEM.findall(cell)]
+        return as_label(names), len(names) > 1 or cell != written
     if call := _CALL.match(cell):
         cell = cell[call.end() :]
     if len(cell) < 2 or _BRACKETS.get(cell[0]) != cell[-1]:

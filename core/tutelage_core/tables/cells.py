@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tutelage_core.tables.limits import LONGEST_LABEL
 from tutelage_core.tables.records import Label, Scores
 
 _YES = {"1", "1.0", "true", "t", "yes", "y", "x"}
@@ -93,6 +94,8 @@ def _is_span(item: Any) -> bool:
 
 def _one_label(cell: Any) -> str:
     label = as_text(cell).strip()
+    if len(label) > LONGEST_LABEL:
+        raise ValueError(f"the label is longer than the limit of {LONGEST_LABEL:,} characters. Is it a text?")
     if _SURROGATE.search(label):
         raise ValueError(f"the label {label!a} holds half of a character (a lone surrogate). Retype it.")
     if label in _FORMULA_ERRORS:

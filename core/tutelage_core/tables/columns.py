@@ -86,12 +86,12 @@ def class_names(names: Sequence[str]) -> list[str]:
 
 
 def filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, filter(None, row))))
 
 
 def known_roles(row: Sequence[str], request: Request) -> int:
     """How many of the two roles, text and label, a row names."""
-    names = {plain_name(cell) for cell in row if len(cell) < 200}
+    names = {plain_name(cell) for cell in filter(None, row) if len(cell) < 200}
     options, learned = request.options, request.learned
     texts, labels = (
         {plain_name(name) for name in given if not name.isdecimal()}
@@ -209,6 +209,8 @@ def _learned(names: Sequence[str], request: Request, where: str) -> ColumnNames:
 def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Columns]:
     """Names and columns for a table in which no header was recognised."""
     options, width = request.options, len(head[0])
+    if width > MOST_COLUMNS:
+        raise too_wide(where)
     names = positions(width)
     shown = ", ".join(repr(cell[:30]) for cell in head[0][:12])
     if width == 1 and not (request.labels or request.pairs):

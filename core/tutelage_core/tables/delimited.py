@@ -9,7 +9,7 @@ from itertools import chain, islice
 from tutelage_core.errors import DataError
 from tutelage_core.tables import columns, headers
 from tutelage_core.tables.cells import runs_as_formula
-from tutelage_core.tables.limits import take_head
+from tutelage_core.tables.limits import MOST_COLUMNS, clipped, take_head, too_wide
 from tutelage_core.tables.quoting import first_width, quotes_cells, split_line, split_loosely, split_rows
 from tutelage_core.tables.records import Request, Table
 
@@ -30,12 +30,14 @@ def open_delimited(lines: Iterator[str], file: str, usual: str, request: Request
     if not any(line.strip(SEPARATORS + " ") for line in head):
         return None
     place = f"{file}, line"
-    separator, header = _find_named(head, usual, request) or (
-        _find_separator(head, usual, request, file),
+    separator, header = _find_named(clipped(head), usual, request) or (
+        _find_separator(clipped(head), usual, request, file),
         None,
     )
     start = next(at for at, line in enumerate(head) if line.strip(separator + " "))
-    first_rows = split_loosely([line for line in head[start:] if line.strip()], separator)
+    first_rows = split_loosely([line for line in clipped(head[start:]) if line.strip()], separator)
+    if columns.filled(first_rows[0][MOST_COLUMNS:]):
+        raise too_wide(f"{place} {start + 1}")
     if header is None and headers.starts_with_names(first_rows, request, f"{place} {start + 1}"):
         header = start
     elif header is None and headers.is_numbering(first_rows, request, f"{place} {start + 1}"):

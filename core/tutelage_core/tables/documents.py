@@ -29,20 +29,20 @@ def open_json(lines: Iterator[str], part: Path, request: Request) -> Table | Non
     if (len(head) == 2 and _is_whole(head[0][1])) or _starts_with_a_broken_line(first_lines, part):
         items = parse_lines(chain(head, numbered), file, request)
         return _open_items(items, f"{file}, line", request, max(len(first_lines), 1), part)
-    text, last, size = [], 0, 0
-    for number, line in chain(head, numbered):
-        text.append("\n" * (number - last) + line)  # keeps the line numbers for an error
-        last, size = number, size + len(text[-1])
-        if size > limits.LONGEST_DOCUMENT:
-            raise DataError(
-                f"{file} is longer than the limit of {limits.LONGEST_DOCUMENT:,} characters for a JSON "
-                "document. Save it as JSON Lines, with one object on each line."
-            )
-    if undecoded := next((line for line in text if UNDECODED in line), None):
-        line_number = "".join(text[: text.index(undecoded) + 1]).count("\n")
-        raise not_text(f"{file}, line {line_number}", request.options.encoding)
-    document = _loads("".join(text), file, 0)
+    document = _document(chain(head, numbered), file, request)
     return _open_items(enumerate(_document_rows(document, request), 1), f"{file}, record", request)
+
+
+def _document(lines: Iterator[tuple[int, str]], file: str, request: Request) -> Any:
+    text, last = bytearray(), 0
+    for number, line in lines:
+        if UNDECODED in line:
+            raise not_text(f"{file}, line {number}", request.options.encoding)
+        text += b"\n" * (number - last) + line.encode()  # keeps the line numbers for an error
+        last = number
+        if len(text) > limits.LONGEST_DOCUMENT:
+            raise limits.too_long_a_document(file)
+    return _loads(text.decode(), file, 0)
 
 
 def parse_lines(lines: Iterable[tuple[int, str]], file: str, request: Request) -> Items:
@@ -182,10 +182,10 @@ class Objects:
                 problem = f"{self._place} {number} is not an object like the other rows. Mend or remove it."
                 self._request.bad_row(DataError(problem))
                 continue
-            keys, cells = names, item
+            row = [*map(item.get, names), item]
             if not known.issuperset(item):
-                keys, cells = plain, {columns.plain_name(str(key)): value for key, value in item.items()}
-            row = [*map(cells.get, keys), item]
+                cells = {columns.plain_name(str(key)): value for key, value in item.items()}
+                row[:-1] = [item.get(name, cells.get(key)) for name, key in zip(names, plain, strict=True)]
             if row[texts[0]] is None and all(row[at] is None for at in texts):
                 self._textless += 1
                 self._first_textless = self._first_textless or number

@@ -13,7 +13,7 @@ from tutelage_core.tables.delimited import SEPARATORS, open_delimited, shown_sep
 from tutelage_core.tables.documents import open_json
 from tutelage_core.tables.ernie import open_ernie
 from tutelage_core.tables.fasttext import is_fasttext, open_fasttext
-from tutelage_core.tables.limits import HEAD_ROWS, take_head
+from tutelage_core.tables.limits import HEAD_ROWS, clipped, take_head
 from tutelage_core.tables.parquet import open_parquet
 from tutelage_core.tables.quoting import split_line
 from tutelage_core.tables.records import Columns, Request, Table
@@ -67,6 +67,7 @@ def open_table(part: Path, request: Request) -> Table | None:
     first, lines = next((line for line in head if line.strip()), ""), chain(head, lines)
     if kind not in _DELIMITED and _is_json(first, request, is_txt=kind == ".txt"):
         return open_json(lines, part, request)
+    first, *head = clipped([first, *head])
     named = kind in _DELIMITED or ("__label__" not in first and _is_header(first, request))
     if not request.pairs and is_fasttext(head, named_as_table=named, labels=request.labels):
         return open_fasttext(head, lines, file, request)

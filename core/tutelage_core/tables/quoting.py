@@ -46,9 +46,8 @@ def first_width(lines: list[str], separator: str) -> int:
     parsed = _parse((line + "\n" for line in lines), separator)
     width = len(literal if parsed is None or (separator == "\t" and len(literal) > len(parsed)) else parsed)
     rows = split_loosely(lines, separator)
-    while width > 1 and not any(columns.filled(row[width - 1 :]) for row in rows):
-        width -= 1
-    return width
+    used = (at + 1 for row in rows for at, cell in enumerate(row) if cell.strip())
+    return min(width, max(used, default=1))
 
 
 def quotes_cells(head: list[str], width: int, place: str) -> bool | None:
@@ -100,7 +99,7 @@ def split_rows(
         number += 1
         if '"' not in line or not opening.search(line):
             if line.strip(blank):
-                yield number, line.split(separator)
+                yield number, line.split(separator, limits.MOST_COLUMNS)
             continue
         taken = [line]
         parsed = _parse(following(taken), separator)

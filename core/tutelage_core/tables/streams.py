@@ -77,7 +77,7 @@ def read_lines(part: Path, encoding: str, *, mark: bool = False) -> Iterator[str
             if "\n" not in first and "\r" in first:
                 lines = _ended_by_cr(first, text)
             else:
-                lines = _ended_by_lf(first, text)
+                lines = _ended_by_lf(_whole_document(first, text, part), text)
             for line in lines:
                 done += 1
                 yield line
@@ -94,22 +94,27 @@ def read_lines(part: Path, encoding: str, *, mark: bool = False) -> Iterator[str
 
 def _ended_by_lf(line: str, text: IO[str]) -> Iterator[str]:
     longest = limits.LONGEST_LINE
-    while line:
-        whole = line.rstrip("\r\n")
-        yield whole if len(whole) <= longest else _document(line, text)
-        line = text.readline(longest + 2)
+    yield from [line.rstrip("\r\n")] if line else []
+    while line := text.readline(longest + 2):
+        if len(line := line.rstrip("\r\n")) > longest:
+            raise OverflowError
+        yield line
 
 
-def _document(start: str, text: IO[str]) -> str:
-    """JSON on one line may pass the limit, so long as no cell does: then a string ends in each piece."""
-    if not start.lstrip().startswith(("[", "{")):
+def _whole_document(first: str, text: IO[str], part: Path) -> str:
+    """JSON on one line may pass the limit, so long as no cell does: a string ends in each piece."""
+    if len(first.rstrip("\r\n")) <= limits.LONGEST_LINE:
+        return first
+    if not re.match(r"\s*[\[{]" if extension(part) == ".json" else r"\s*\[\s*\{", first):
         raise OverflowError
-    pieces = [start]
+    pieces = [first]
     while not pieces[-1].endswith("\n") and (piece := text.readline(limits.LONGEST_LINE)):
         pieces.append(piece)
-        if not _STRING_END.search(pieces[-2]) or sum(map(len, pieces)) > limits.LONGEST_DOCUMENT:
+        if not _STRING_END.search(pieces[-2]):
             raise OverflowError
-    return "".join(pieces).rstrip("\r\n")
+        if sum(map(len, pieces)) > limits.LONGEST_DOCUMENT:
+            raise limits.too_long_a_document(name_of(part))
+    return "".join(pieces)
 
 
 def _ended_by_cr(rest: str, text: IO[str]) -> Iterator[str]:

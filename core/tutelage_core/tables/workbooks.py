@@ -34,7 +34,7 @@ def open_workbook(part: Path, request: Request) -> Table | None:
     start = 0 if header is None else header + 1
     # A table may stand anywhere on its sheet.
     sample = [row for row in head[max(start - 1, 0) :] if columns.filled(row)]
-    used = sorted({at for row in sample for at, cell in enumerate(row) if cell.strip()})
+    used = sorted({at for row in sample for at, cell in enumerate(row) if cell and cell.strip()})
 
     def cut(row: list[str]) -> list[str]:
         return [row[at] if at < len(row) else "" for at in used]
@@ -86,6 +86,8 @@ def _cells(sheet: Any, part: Path) -> Iterator[list[str]]:
 
     sheet.reset_dimensions()  # some writers declare a size that leaves rows out
     for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > limits.SHEET_ROWS:
+            raise DataError(f"{part} has a cell past the limit of {limits.SHEET_ROWS:,} rows. Remove it.")
         used = [cell for cell in row if cell.value is not None]
         if used and used[-1].column > limits.MOST_COLUMNS:
             raise limits.too_wide(f"{part}, row {number}, at {used[-1].coordinate},")

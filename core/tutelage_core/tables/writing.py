@@ -230,7 +230,7 @@ def _write_xlsx(batches: Iterable[Rows], stream: IO[bytes]) -> None:
 def _spreadsheet_cell(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+    if isinstance(value, list) and all(isinstance(item, str) and not {*item} & {*",;|"} for item in value):
         value = ",".join(value)
     return _as_string(value)
 

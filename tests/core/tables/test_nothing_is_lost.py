@@ -189,6 +189,8 @@ def test_labelled_parts_in_folders_keep_their_own_labels(tmp_path):
         ("a.txt.gz", "good\r", "a"),
         ("a.csv.gz", 'text\n"', "a line of words\n"),
         ("a.jsonl.gz", '{"text": "', '\\",'),
+        ("a.jsonl.gz", '{"text": "a", "more": [', '"a",'),
+        ("a.txt.gz", "[", '"a",'),
         ("a.json.gz", '[{"id": 1, "text": "', "a"),
     ],
 )
@@ -213,6 +215,26 @@ def test_a_line_or_cell_past_the_limit_is_refused_before_it_is_read(
 def test_short_texts_may_fill_a_file_that_has_no_line_feed(tmp_path, monkeypatch, name, content):
     monkeypatch.setattr(limits, "LONGEST_LINE", 100)
     assert texts(write(tmp_path, name, content)) == TEXTS * 50
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_document_has_a_limit_of_its_own(tmp_path, monkeypatch, indent):
+    monkeypatch.setattr(limits, "LONGEST_LINE", 100)
+    monkeypatch.setattr(limits, "LONGEST_DOCUMENT", 1000)
+    with pytest.raises(DataError, match="1,000 bytes for a JSON document"):
+        texts(write(tmp_path, "a.json", json.dumps(TEXTS * 50, indent=indent)))
+
+
+def test_a_wide_row_and_a_long_label_are_refused(tmp_path):
+    with pytest.raises(DataError, match="line 1 has a cell past the limit of 10,000 columns"):
+        texts(write(tmp_path, "a.csv", ("a," * 20_000 + "\n") * 3))
+    with pytest.raises(DataError, match="line 2: the label is longer than the limit"):
+        gold(write(tmp_path, "a.csv", "text,label\na," + "b" * 1_000_001))
+
+
+def test_a_key_is_read_by_its_own_spelling_first(tmp_path):
+    content = '{"text": "a", "Text": "no"}\n{"Text": "b"}\n'
+    assert texts(write(tmp_path, "a.jsonl", content)) == ["a", "b"]
 
 
 def test_a_cell_in_a_workbooks_last_column_is_named(tmp_path):
