@@ -169,6 +169,7 @@ class Objects:
     def __init__(self, names: Sequence[str], texts: Sequence[int], place: str, request: Request) -> None:
         self._names, self._texts, self._place, self._request = names, texts, place, request
         self._textless, self._first_textless = 0, 0
+        self._minds_late_text = not (request.options.text_columns or "text" in map(columns.plain_name, names))
 
     def all_rows(self, items: Items) -> Iterator[tuple[int, list[Any]]]:
         yield from self.rows(items)
@@ -186,6 +187,13 @@ class Objects:
             if not known.issuperset(item):
                 cells = {columns.plain_name(str(key)): value for key, value in item.items()}
                 row[:-1] = [item.get(name, cells.get(key)) for name, key in zip(names, plain, strict=True)]
+                if "text" in cells and self._minds_late_text:
+                    self._minds_late_text = False
+                    log.warning(
+                        "%s %d has a 'text'. The first rows have none, so %r is read. "
+                        'To change that, add "text": null to the first row.',
+                        *(self._place, number, names[texts[0]]),
+                    )
             if row[texts[0]] is None and all(row[at] is None for at in texts):
                 self._textless += 1
                 self._first_textless = self._first_textless or number

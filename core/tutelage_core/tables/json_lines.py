@@ -77,7 +77,7 @@ def _plain(lines: list[bytes], table: Table, keys: list[str]) -> Batch | None:
     except (*_REFUSED, KeyError):
         return None
     spellings = set(map(plain_name, set().union(*items).difference(table.names)))
-    if not spellings.isdisjoint(map(plain_name, keys)) or len(lines[-1]) > limits.LONGEST_LINE:
+    if not spellings.isdisjoint(["text", *map(plain_name, keys)]) or len(lines[-1]) > limits.LONGEST_LINE:
         return None
     if any(set(map(type, side)) != {str} for side in sides):
         return None

@@ -12,6 +12,8 @@ from hypothesis import given, settings, strategies
 
 from tutelage_core.errors import DataError
 from tutelage_core.tables import TableOptions, content_digest, limits, read_records, read_texts
+from tutelage_core.tables.batches import read_batches
+from tutelage_core.tables.records import Request
 
 ROWS = [("I was charged", "bill"), ("it is late", "post"), ("a wrong fee", "bill"), ("no box came", "post")]
 TEXTS = [text for text, _ in ROWS]
@@ -152,6 +154,14 @@ def test_a_cell_may_have_any_number_of_lines(tmp_path, form):
 def test_null_and_a_missing_key_are_alike(tmp_path, caplog):
     assert texts(write(tmp_path, "a.jsonl", '{"text": "a"}\n{"text": null}\n{"id": 3}\n')) == ["a", "", ""]
     assert "read as blank texts: 2, first at" in caplog.text
+
+
+def test_a_text_key_that_comes_late_is_told(tmp_path, caplog):
+    path = write(tmp_path, "a.jsonl", '{"title": "a"}\n' * 1000 + '{"title": "a", "text": "b"}\n')
+    assert texts(path) == [
+        text for batch in read_batches([path], Request(TableOptions())) for text in batch.texts
+    ]
+    assert caplog.text.count("line 1001 has a 'text'") == 2
 
 
 def test_a_folder_for_each_class(tmp_path):
