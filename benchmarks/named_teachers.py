@@ -28,7 +28,7 @@ def main():
     parser.add_argument("--llm-url")
     args = parser.parse_args()
     for file in args.files:
-        loaded = load_gold(file, file, TableOptions())
+        loaded = load_gold(None, file, TableOptions())
         names, gold = loaded.task.labels, loaded.dev
         gold = gold.take(random.Random(0).sample(range(len(gold)), min(args.rows, len(gold))))
         options = EngineOptions("cpu", threads=1, labels=names, template=args.template, llm_url=args.llm_url)
