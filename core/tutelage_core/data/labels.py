@@ -17,6 +17,8 @@ from tutelage_core.tasks import Floats, Targets, Task
 log = logging.getLogger("tutelage")
 
 _INDEX = re.compile(r"(?:label_)?([0-9]{1,9})")
+# A label's vector is the mean over these, since a bare name suits a topic and not a quality like "negative".
+LABEL_PHRASES = ("{}", "Topic: {}", "A {} text.")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tutelage_core.data.labels import LABEL_PHRASES
 from tutelage_core.tasks import Floats, TaskKind
 from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.label_names import LabelNames
@@ -14,8 +15,6 @@ from tutelage_services.teachers.local import row_values
 from tutelage_services.teachers.naming import named_fingerprint, named_task
 
 _SCALE = 20  # at which most sentence encoders are trained
-# A label's vector is the mean over these, since a bare name suits a topic and not a quality like "negative".
-_TEMPLATES = ("{}", "Topic: {}", "A {} text.")
 _NO_SUBJECT = ("other", "something else", "a text", "general")
 # Multi-label: a yes must rise above the row's mean cosine by these shares of the nearest phrase's rise,
 # and of the distance between unrelated phrases, which differs from encoder to encoder.
@@ -29,7 +28,7 @@ class NamedEncoderTeacher(EncoderTeacher):
         super().__init__(engine)
         task = named_task(names, kind)
         self.names, self.template = names, template
-        phrases = [names.phrases(each) for each in ([template] if template else _TEMPLATES)]
+        phrases = [names.phrases(each) for each in ([template] if template else LABEL_PHRASES)]
         self._labels = _unit(np.sum([self._embed(each) for each in phrases], axis=0))
         self._no_subject = self._embed(list(_NO_SUBJECT))
         unrelated = (self._no_subject @ self._no_subject.T)[np.triu_indices(len(_NO_SUBJECT), 1)]

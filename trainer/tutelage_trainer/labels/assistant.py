@@ -1,0 +1,114 @@
+"""The assistant: a head on stored sentence vectors, which spreads a few labels over much text."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from sklearn.linear_model import Ridge
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.preprocessing import normalize
+
+from tutelage_core.data.gold import Gold
+from tutelage_core.data.labels import LABEL_PHRASES
+from tutelage_core.tables import Row
+from tutelage_core.tasks import Floats, Task
+from tutelage_trainer.labels.head import Head, wanted_scores
+from tutelage_trainer.labels.labeller import Labeller
+from tutelage_trainer.labels.space import Points, Space
+from tutelage_trainer.labels.vectors import embed
+
+_GOLD_SHARES = (0.5, 0.25, 0.75, 0.1, 1.0)  # a tie goes to the first
+_WORDS_TO_HEAD, _FEWEST_TO_MIX = 2, 500
+_SELF_TEACHING_ROUNDS = 3
+_SELF_TAUGHT_ROWS = 2500
+
+
+class Assistant:
+    """`rows` are the user's own text. A new fit embeds nothing. With no encoder it reads words alone."""
+
+    def __init__(self, task: Task, rows: Sequence[Row], encoder: Labeller | None) -> None:
+        self.task, self.rows, self._encoder = task, rows, encoder
+        self._space = Space(rows, self._vectors(rows), self._names())
+        self._taught: Head | None = None
+
+    @cached_property
+    def pool(self) -> Points:
+        return self.points(self.rows)
+
+    def points(self, rows: Sequence[Row]) -> Points:
+        return self._space.points(rows, self._vectors(rows))
+
+    def fit(self, labelled: Gold) -> Head:
+        return Head(self.task, self.points(labelled.rows()), labelled)
+
+    def learn(self, answers: Gold) -> None:
+        """Take in a teacher's answers, which gold rows will be weighed against."""
+        self._taught = self.fit(answers)
+
+    def logits(self, gold: Gold | None, points: Points | None) -> Floats:
+        """Of `points`; or else of the gold rows, each as if it had been left out."""
+        if gold is None:
+            assert self._taught and points
+            return self._taught.logits(points)
+        head = self.fit(gold)
+        ours = head.left_out if points is None else head.logits(points)
+        if self._taught is None:
+            return ours
+        # A teacher may be far better than a few gold rows, or far worse. The gold rows tell which.
+        theirs, wanted = self._taught.logits(self.points(gold.rows())), wanted_scores(self.task, gold)
+
+        def error(share: float) -> float:
+            mixed = share * head.left_out + (1 - share) * theirs
+            return float(((self.task.scores(mixed) - wanted) ** 2).sum())
+
+        share = min(_GOLD_SHARES, key=error)
+        return share * ours + (1 - share) * (theirs if points is None else self._taught.logits(points))
+
+    def teach(self, gold: Gold | None, points: Points) -> Floats:
+        """Logits of a whole transfer set, mixed with what a linear model on words makes of them.
+
+        Words cannot express many of the encoder's mistakes, so the mixture is right more often than either.
+        """
+        logits = self.logits(gold, points)
+        if self._encoder is None or len(logits) < _FEWEST_TO_MIX:
+            return logits
+        words, mean = points.words[:, np.unique(points.words.indices)], logits.mean(axis=0)
+        by_words = Ridge(tol=0.01).fit(words, logits).predict(words).reshape(logits.shape)
+        mixed = logits - mean + _WORDS_TO_HEAD * (by_words - mean)
+        return np.asarray(mean + mixed * (logits - mean).std() / (mixed.std() or 1), np.float32)
+
+    def represented(self, rows: Sequence[Row]) -> Floats:
+        """How many of its own rows each of these is the nearest to."""
+        nearest = pairwise_distances_argmin(self.pool.vectors, self.points(rows).vectors)
+        return np.bincount(nearest, minlength=len(rows)).astype(np.float32)
+
+    def teach_itself(self, rows: Sequence[Row], guesses: Floats) -> None:
+        """From first guesses: believe the surer half of each class, and let the head guess again."""
+        rows, guesses = rows[: 2 * _SELF_TAUGHT_ROWS], guesses[: 2 * _SELF_TAUGHT_ROWS]
+        points = self.points(rows)
+        for _ in range(_SELF_TEACHING_ROUNDS):
+            surest = _surer_half(self.task, guesses)
+            self.learn(Gold.of([rows[at] for at in surest], self.task.decide(guesses[surest])))
+            assert self._taught
+            guesses = self._taught.logits(points)
+            guesses[surest] = self._taught.left_out
+
+    def _names(self) -> Floats | None:
+        if self._encoder is None or self.task.pairs or len(self.task.labels) < 2:
+            return None
+        names = [label.replace("_", " ") for label in self.task.labels]
+        phrased = [embed(self._encoder, list(map(phrase.format, names))) for phrase in LABEL_PHRASES]
+        return np.asarray(normalize(np.mean(phrased, axis=0)))
+
+    def _vectors(self, rows: Sequence[Row]) -> list[Floats]:
+        if self._encoder is None:
+            return []
+        sides = [[row.teacher_text or row.text for row in rows], [row.pair or "" for row in rows]]
+        return [normalize(embed(self._encoder, side)) for side in sides[: 1 + self.task.pairs]]
+
+
+def _surer_half(task: Task, logits: Floats) -> list[int]:
+    """Class by class, so that a rare class keeps its rows."""
+    classes, order = logits.argmax(axis=1), np.argsort(-task.confidence(logits), kind="stable")
+    groups = (order[classes[order] == each] for each in np.unique(classes))
+    return sorted(at for group in groups for at in group[: -(-len(group) // 2)].tolist())

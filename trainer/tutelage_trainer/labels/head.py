@@ -1,0 +1,98 @@
+"""The assistant's head: kernel ridge regression over rows' sentence vectors and words.
+
+One formula serves classes, sets of labels, values and a teacher's soft answers. It also tells exactly what
+it would say of each row had that row been left out, which chooses its settings and scales its logits
+without holding any label back.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from tutelage_core.data.gold import Gold
+from tutelage_core.metrics import calibrate
+from tutelage_core.tasks import Floats, Task
+from tutelage_trainer.labels.space import Points
+
+_WORD_WEIGHTS = (0.1, 0.5)
+_RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0)
+_NAME_RESTRAINT = 0.01
+_MOST_ROWS = 2500  # in one solve, whose time grows with their cube; more rows make several heads that vote
+_ROWS_AT_ONCE = 1024
+_LOGIT_SCALE = 5  # brings ridge scores into the range in which a temperature is looked for
+
+
+@dataclass(frozen=True)
+class _Solution:
+    points: Points
+    word_weight: float
+    name_weight: float
+    coefficients: Floats
+    left_out: Floats
+
+    def scores(self, points: Points) -> Floats:
+        meaning, words = points.kernels(self.points)
+        learnt = (meaning + self.word_weight * words) @ self.coefficients
+        return np.asarray(self.name_weight * points.by_name + learnt)
+
+
+class Head:
+    """`left_out` holds each gold row's logits from a head that was fitted without it."""
+
+    def __init__(self, task: Task, points: Points, gold: Gold) -> None:
+        wanted = wanted_scores(task, gold)
+        # Equal classes are assumed until the rows say otherwise, since few rows misjudge the shares.
+        self._start = np.float32(1 / len(task.labels)) if task.kind == "single_label" else wanted.mean(axis=0)
+        order = np.random.default_rng(0).permutation(len(gold))
+        parts = np.array_split(order, -(-len(gold) // _MOST_ROWS))
+        self._solutions = [_solve(points.take(part), wanted[part] - self._start) for part in parts]
+        scores = np.concatenate([each.left_out for each in self._solutions])[np.argsort(order)] + self._start
+        self._scale, self._shift = _to_logits(task, scores, gold)
+        self.left_out: Floats = np.asarray(scores * self._scale + self._shift, np.float32)
+
+    def logits(self, points: Points) -> Floats:
+        starts = range(0, len(points.vectors), _ROWS_AT_ONCE)
+        parts = (points.take(slice(start, start + _ROWS_AT_ONCE)) for start in starts)
+        scores = [np.mean([each.scores(part) for each in self._solutions], axis=0) for part in parts]
+        return np.asarray((np.concatenate(scores) + self._start) * self._scale + self._shift, np.float32)
+
+
+def wanted_scores(task: Task, gold: Gold) -> Floats:
+    if gold.soft is not None:
+        return gold.soft
+    if task.kind == "single_label":
+        return np.asarray(np.eye(len(task.labels), dtype=np.float32)[gold.targets])
+    return gold.targets.reshape(len(gold), -1).astype(np.float32)
+
+
+def _solve(points: Points, wanted: Floats) -> _Solution:
+    """With the weights of words and names, and the ridge, under which left-out rows err the least."""
+    meaning, words = points.kernels(points)
+    both = np.stack(np.broadcast_arrays(wanted, points.by_name))
+    tried = []
+    for weight in _WORD_WEIGHTS if points.vectors.shape[1] else (0.0,):
+        spectrum, basis = np.linalg.eigh(meaning + weight * words)
+        projected, squares = basis.T @ both, basis**2
+        for ridge in _RIDGES:
+            inverse = 1 / (spectrum.clip(0) + ridge)
+            coefficients = basis @ (inverse[:, None] * projected)
+            # The ridge fits what the names leave. Its errors are linear in that, so one step finds the best.
+            errors, of_names = coefficients / (squares @ inverse)[:, None]
+            named = max(float((errors * of_names).sum() / ((of_names**2).sum() + _NAME_RESTRAINT)), 0)
+            rest, left_out = coefficients[0] - named * coefficients[1], wanted - errors + named * of_names
+            tried.append(_Solution(points, weight, named, rest, left_out))
+    return min(tried, key=lambda each: float(((each.left_out - wanted) ** 2).sum()))
+
+
+def _to_logits(task: Task, scores: Floats, gold: Gold) -> tuple[float, float]:
+    """The scale and the shift under which the left-out scores are honest probabilities."""
+    if task.kind == "regression":
+        return 1.0, 0.0
+    if task.kind == "single_label":
+        temperature = calibrate(task, scores * _LOGIT_SCALE, gold.targets).temperature
+        return max(_LOGIT_SCALE / temperature, 2.0), 0.0
+    # A made-up mark of each kind keeps the fit defined, and its slope upward, however few the rows.
+    values, marks = np.append(scores, [0, 1]), np.append(gold.targets, [0, 1])
+    line = LogisticRegression(C=100).fit(values[:, None], marks)
+    return max(float(line.coef_[0, 0]), 2.0), float(line.intercept_[0])

@@ -1,0 +1,88 @@
+"""How the assistant sees a row: by its meaning, its words, and its nearness to the labels' names."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
+from sklearn.preprocessing import normalize
+
+from tutelage_core.student.words import split_words
+from tutelage_core.tables import Row
+from tutelage_core.tasks import Floats
+
+_NAME_SHARPNESS = 10
+_SAMPLE_ROWS = 10_000  # among which neighbours are looked for
+_NEIGHBOURS, _NEIGHBOURS_PULL = 10, 0.7
+_ROWS_A_NEIGHBOUR = 500  # in less text, the nearest rows are not near
+_SAME_TEXT = 0.999  # a cosine
+_ROWS_AT_ONCE = 1024
+
+
+class Points(NamedTuple):
+    """Rows as the head sees them. With no encoder the vectors have no columns."""
+
+    vectors: Floats
+    words: Any  # a sparse matrix of TF-IDF weights
+    by_name: Floats  # how far each label's name fits, against the others; all 0 where names tell nothing
+
+    def take(self, rows: Any) -> "Points":
+        return Points(self.vectors[rows], self.words[rows], self.by_name[rows])
+
+    def kernels(self, other: "Points") -> tuple[Floats, Floats]:
+        """How alike each of these rows is to each of the others: in meaning, and in words."""
+        words = linear_kernel(self.words, other.words)
+        if not self.vectors.shape[1]:
+            return words, words
+        return rbf_kernel(self.vectors, other.vectors, gamma=0.5), words
+
+    def likeness(self, other: "Points") -> Floats:
+        """The two cosines together."""
+        return np.asarray(self.vectors @ other.vectors.T + linear_kernel(self.words, other.words))
+
+
+class Space:
+    """Learns from a sample of the text what all rows share, and which rows lie together.
+
+    `vectors` has a matrix for each text of a row, and `names` a vector for each label.
+    """
+
+    def __init__(self, rows: Sequence[Row], vectors: Sequence[Floats], names: Floats | None = None) -> None:
+        self._hashing = HashingVectorizer(analyzer=_terms, alternate_sign=False, norm=None, dtype=np.float32)
+        self._weights = TfidfTransformer(sublinear_tf=True).fit(self._hashing.transform(rows))
+        self._mean = np.mean([side.mean(axis=0) for side in vectors], axis=0) if vectors else 0
+        self._names = None if names is None else normalize(names - self._mean)
+        self._sample = normalize(vectors[0][:_SAMPLE_ROWS] - self._mean) if len(vectors) == 1 else np.zeros(0)
+
+    def points(self, rows: Sequence[Row], vectors: Sequence[Floats]) -> Points:
+        sides = [normalize(side - self._mean) for side in vectors] or [np.zeros((len(rows), 0), np.float32)]
+        if len(sides) == 2:
+            first, second = sides
+            sides = [0.25 * (first + second), 0.5 * (first - second), np.abs(first - second)]
+        joined, by_name = self._toward_neighbours(np.hstack(sides)), np.zeros((len(rows), 1), np.float32)
+        if self._names is not None:
+            by_name = softmax(_NAME_SHARPNESS * joined @ self._names.T, axis=1) - 1 / len(self._names)
+        return Points(joined, self._weights.transform(self._hashing.transform(rows)), by_name)
+
+    def _toward_neighbours(self, vectors: Floats) -> Floats:
+        """Rows that lie together tend to share a label, so a label reaches further when they move closer."""
+        if not (count := min(_NEIGHBOURS, len(self._sample) // _ROWS_A_NEIGHBOUR)):
+            return vectors
+        moved = []
+        for part in np.array_split(vectors, -(-len(vectors) // _ROWS_AT_ONCE)):
+            cosines = part @ self._sample.T
+            cosines[cosines > _SAME_TEXT] = -1
+            nearest = np.argpartition(cosines, -count, axis=1)[:, -count:]
+            moved.append(part + _NEIGHBOURS_PULL * self._sample[nearest].mean(axis=1))
+        return np.asarray(normalize(np.concatenate(moved)))
+
+
+def _terms(row: Row) -> list[str]:
+    words = split_words(row.text)
+    if row.pair is not None:  # what one text has and the other lacks
+        first, second = set(words), set(split_words(row.pair))
+        return [f"< {word}" for word in first - second] + [f"> {word}" for word in second - first]
+    return words + [f"{left} {right}" for left, right in pairwise(["", *words])]
