@@ -7,6 +7,7 @@ import pytest
 from tests.tiny_models import muddled_reviews, reviews
 
 QUICK = {"steps": 120, "width": 16, "learning_rate": 0.02, "evaluate_every": 40, "baseline": False}
+QUICK |= {"folds": 0, "word_vectors": "none", "assistant": "none"}
 
 
 def write_rows(path, rows, header=("text", "label")):

@@ -109,3 +109,9 @@ def until(condition, seconds=60):
 def teacher_url(teacher_dir):
     with run_server(teacher_dir) as served:
         yield served.url
+
+
+@pytest.fixture(scope="session")
+def encoder_url(encoder_dir):
+    with run_server(encoder_dir) as served:
+        yield served.url

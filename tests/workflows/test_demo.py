@@ -22,6 +22,7 @@ def test_the_example_data_is_balanced_and_shares_no_row():
 
 def test_the_demo_prints_the_table_and_the_students_predictions(teacher_url, tmp_path):
     arguments = ["demo", "--teacher", teacher_url, "--budget", "4000", "--out", str(tmp_path)]
+    arguments += ["--word-vectors", "none"]
     printed = CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
     assert "teacher" in printed and "agreement" in printed.lower()
     for text, label in zip(NEW_TEXTS, Student.load(tmp_path).predict(NEW_TEXTS), strict=True):

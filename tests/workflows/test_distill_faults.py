@@ -16,7 +16,7 @@ from tutelage import Student, distill
 from tutelage_core.errors import TeacherChangedError, UsageError
 from tutelage_core.label_store import describe
 
-SETTINGS = {"budget": 20_000, "steps": 300, "width": 8, "baseline": False}
+SETTINGS = {"budget": 20_000, "steps": 300, "width": 8, "baseline": False, "folds": 0, "word_vectors": "none"}
 SLOW = {"seconds": 0.01, "token_budget": 256}
 
 
@@ -53,7 +53,11 @@ def same_student(out, unbroken):
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 def test_ctrl_c_and_sigkill_resume_to_the_same_student(review_files, unbroken, cache, tmp_path):
     out, engine = tmp_path / "run", FakeEngine(token_budget=256)
-    flags = [f"--{name}={value}" for name, value in (review_files | SETTINGS).items() if name != "baseline"]
+    flags = [
+        f"--{name.replace('_', '-')}={value}"
+        for name, value in (review_files | SETTINGS).items()
+        if name != "baseline"
+    ]
     with serve_engine(engine) as server:
         command = [
             sys.executable,

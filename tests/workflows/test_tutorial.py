@@ -28,7 +28,8 @@ def test_the_tutorials_commands_lead_from_a_csv_to_a_served_student(tmp_path, mo
         csv.writer(file).writerows([("text", "label"), *reviews(200, 1)])
 
     app([*finetune[1:], "--learning-rate", "3e-3", "--epochs", "12"], standalone_mode=False)
-    app([*distill[1:], "--budget", "3000", "--steps", "200", "--no-baseline"], standalone_mode=False)
+    quick = ["--budget", "3000", "--steps", "200", "--no-baseline", "--word-vectors", "none"]
+    app([*distill[1:], *quick], standalone_mode=False)
     piped = subprocess.run(
         [sys.executable, "-m", *predict[3:]], input=predict[1], capture_output=True, text=True
     )

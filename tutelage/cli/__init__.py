@@ -24,6 +24,7 @@ from tutelage.cli import (
     label,
     predict,
     serve,
+    suggest,
     threshold,
 )
 from tutelage.extras import explain_missing_extra
@@ -39,6 +40,7 @@ for command in (
     demo.demo,
     serve.serve,
     distill.distill,
+    suggest.suggest,
     predict.predict,
     evaluate.evaluate,
     threshold.threshold,
@@ -50,7 +52,7 @@ for command in (
     app.command()(command)
 app.add_typer(cache.app, name="cache")
 
-_NEED_TORCH = {"demo", "distill", "finetune", "check-gpu"}
+_NEED_TORCH = {"demo", "distill", "finetune", "suggest", "check-gpu"}
 _UNWRITABLE = {errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF}
 
 

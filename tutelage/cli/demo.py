@@ -21,13 +21,17 @@ def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = Path("runs/demo"),
     teacher: Annotated[str, Option(metavar="URL|MODEL", help="A positive/negative classifier.")] = TEACHER,
     budget: Annotated[int, Option(metavar="WORDS", help="Words in the transfer set.")] = BUDGET,
+    word_vectors: Annotated[
+        str | None, Option(metavar="MODEL|none", help="The encoder that the student's words start from.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     **given: Any,
 ) -> None:
     """Distil a sentiment student from the example data, in a few minutes."""
     from tutelage.workflows.demo import NEW_TEXTS, distill_examples
 
-    result = distill_examples(out=out, teacher=teacher, budget=budget, overwrite=overwrite, **given)
+    given |= {"budget": budget, "word_vectors": word_vectors, "overwrite": overwrite}
+    result = distill_examples(out=out, teacher=teacher, **given)
     print_summary(result)
     print("\nThe student on new text:")
     student = result.student

@@ -16,6 +16,7 @@ def distill(**given: Any) -> None:
     from tutelage.workflows import distill as workflow
 
     given["unlabeled"] = Files(given["unlabeled"] or ())
+    given["train"] = Files(given["train"]) if given["train"] else None
     print_summary(workflow.distill(**given))
 
 
@@ -26,12 +27,12 @@ def print_summary(result: "DistillResult") -> None:
     from tutelage_core.progress import PlainConsole
     from tutelage_trainer.distill.summary import table
 
-    rows = table(result.metrics)
-    columns = (Column(name, justify="left" if name == "model" else "right") for name in rows[0])
-    grid = Table(*columns, box=box.SIMPLE_HEAD)
-    for row in rows:
-        grid.add_row(*row.values())
     console = PlainConsole()
-    console.print(grid)
+    if rows := table(result.metrics):
+        columns = (Column(name, justify="left" if name == "model" else "right") for name in rows[0])
+        grid = Table(*columns, box=box.SIMPLE_HEAD)
+        for row in rows:
+            grid.add_row(*row.values())
+        console.print(grid)
     for note in result.metrics["notes"]:
         console.print(note, soft_wrap=True)

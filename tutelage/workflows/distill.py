@@ -1,9 +1,10 @@
 """Distil a student: gather the options, reach the teacher, and hand both to the trainer."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tutelage.workflows.config import check_names, read_config
 from tutelage.workflows.keywords import keywords
@@ -13,8 +14,11 @@ from tutelage_core.data.labeled import LabeledSet
 from tutelage_core.errors import UsageError
 from tutelage_core.options import absent_values, build
 from tutelage_core.student.bundle import open_bundle
+from tutelage_core.student.runtime import Student
 from tutelage_core.tables import ErnieFolder, TableOptions
 from tutelage_core.tables.sources import file_names
+from tutelage_proto.blocking import TeacherClient
+from tutelage_trainer.distill.dry_run import dry_run
 from tutelage_trainer.distill.inputs import Inputs
 from tutelage_trainer.distill.results import DistillResult
 from tutelage_trainer.distill.run import Job, run
@@ -62,8 +66,20 @@ def distill(**given: Any) -> DistillResult:
     find_device(compute)
     _check_sources(inputs, has_teacher)
     job = Job(out, inputs, inputs.digests(), settings, compute, data.overwrite)
-    with open_teacher(build(TeacherOptions, values)) if has_teacher else nullcontext() as teacher:
-        return run(job, teacher)
+    reach = build(TeacherOptions, values)
+    with ExitStack() as stack:
+
+        @cache
+        def open_encoder(name: str) -> TeacherClient:
+            same = {
+                field: getattr(reach, field) for field in ("api_key", "ca_file", "wait", "teacher_device")
+            }
+            return stack.enter_context(open_teacher(TeacherOptions(teacher=name, **same)))
+
+        teacher = stack.enter_context(open_teacher(reach)) if has_teacher else None
+        if data.dry_run:
+            return DistillResult(cast(Student, None), dry_run(inputs, settings, teacher), out)
+        return run(job, teacher, open_encoder)
 
 
 def _from_ernie_folder(folder: ErnieFolder, inputs: Inputs, has_teacher: bool) -> Inputs:

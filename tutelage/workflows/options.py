@@ -42,7 +42,7 @@ class TeacherOptions(NamingOptions, TaskOption, CaFileOption):
 @dataclass(frozen=True, kw_only=True)
 class RunData(LabelMapOption):
     out: PathLike = _data("The run folder. The same command resumes it.", "DIR", REQUIRED)
-    train: Source | None = _data("Gold rows: texts with their labels.")
+    train: Source | None = _data("Gold rows: texts with their labels. May be repeated.", typed=list[str])
     dev: Source | None = _data("Gold rows to score the student on. Default: a slice of --train.")
     unlabeled: Source | None = _data("Text for the teacher to label. May be repeated.", typed=list[str])
     labeled: PathLike | None = _data("Output of `label`, in place of a teacher.", "DIR")
@@ -51,6 +51,7 @@ class RunData(LabelMapOption):
     init_from: PathLike | None = _data("Continue this student on new data.", "STUDENT")
     config: PathLike | None = _data("Settings as TOML or JSON, or `ernie`. Flags override it.")
     overwrite: bool = option(False, "Replace the run in --out.")
+    dry_run: bool = option(False, "Say what the teacher would be asked, and ask it nothing.")
 
 
 @dataclass(frozen=True, kw_only=True)

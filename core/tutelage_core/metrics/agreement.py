@@ -74,10 +74,10 @@ def suggest_threshold(
     A few hundred rows cross that line early by luck, and may understate the student's gap. So the gap's
     upper 95% bound is also shared out over the rows where the two disagree, and those that the student
     keeps must account for half a point at most.
-    None when the student is that close alone, or only passing on every row would do.
+    None when the student is that close alone, or better, or when only passing on every row would do.
     """
     curve = fallback_curve(task, student_logits, teacher_logits, targets)
-    if not curve:
+    if not curve or curve[-1]["score"] < curve[0]["score"]:
         return None
     agree = same_rows(task.decide(student_logits), uncalibrated(task).decide(teacher_logits))
     error = np.sqrt((~agree).sum()) / len(agree)  # of a paired difference: only disagreements move it

@@ -8,7 +8,13 @@ from tutelage_trainer.distill.settings import Settings
 
 
 def test_a_very_bad_r2_is_not_compared_with_a_baseline_that_never_ran():
-    figures = {"metric": "r2", "dev": {"rows": 50, "r2": -3.0}, "dev_labels": "gold", "teacher": {}}
+    figures = {
+        "metric": "r2",
+        "dev": {"rows": 50, "r2": -3.0, "r2_interval": [-4.0, -2.5]},
+        "dev_labels": "gold",
+        "teacher": {},
+    }
+    figures |= {"folds": 0, "chosen_rows": {"scored": 0, "trained_on": 0}}
     figures["student"] = {"share_cut": 0, "fallback_threshold": None}
     assert not any("gold alone" in note for note in summary.notes(figures, Settings()))
     figures["gold_alone"] = {"r2": -2.0}

@@ -26,6 +26,7 @@ TEACHER_WORDS = ["splendid", "dreadful", "zebra"]
 
 def plan(budget, unlabeled=UNLABELED, mix=MIX, seed=0, gold=GOLD, **changes):
     fields = {"dev": list(map(Row, DEV)), "vocabulary": TEACHER_WORDS, "unk_token": "[UNK]"} | changes
+    fields["hold_out"] = not fields["dev"]
     return plan_transfer(
         TransferText(gold, [lambda: unlabeled], SHAPE, **fields),
         build(Settings, {"budget": budget, "mix": mix}),

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -19,14 +20,20 @@ from tutelage_core.student.bundle import Bundle, Manifest
 from tutelage_core.student.featuriser import PADDING, splitter
 from tutelage_core.tables import Row, Source, TableOptions, content_digest, read_texts, read_vocabulary
 from tutelage_core.tasks import Targets, Task
+from tutelage_proto.blocking import TeacherClient
 from tutelage_proto.messages import Info
-from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.distill.settings import FEW_ROWS, Settings
+from tutelage_trainer.distill.supervision import Supervision
+from tutelage_trainer.labels.labeller import identify
+from tutelage_trainer.transfer.plan import Plan, TransferText, plan_transfer
 from tutelage_trainer.transfer.real import RowSource
 from tutelage_trainer.transfer.rows import Shape
+from tutelage_trainer.transfer.suggestions import chosen_rows
 
 _MEASURED_ROWS = 2000  # of unlabeled text, when there is no gold to take lengths from
 _MAX_WORDS = (64, 512)  # the range of the default
 _PADDING = re.compile(r"\s*|\W+pad(ding)?\W+|_+pad_*", re.IGNORECASE)
+_ASSISTED_WORDS = 50_000  # past which made-up rows harm an assistant's student
 _LONGEST_PIECE = 96  # when there is no gold
 
 
@@ -56,18 +63,31 @@ class Inputs:
             **asdict(self.options),
         }
 
-    def read_gold(self, teacher: Task | None, settings: Settings) -> GoldData:
-        old = self.start.manifest if self.start else None
+    def read_gold(self, teacher: TeacherClient | None, settings: Settings) -> tuple[GoldData, Supervision]:
+        """The gold rows, and how they alone would train and score a student."""
+        info, old = teacher.info() if teacher else None, self.start.manifest if self.start else None
+        known = (
+            info.as_task() if info and info.labels else self.labeled.identity.task if self.labeled else None
+        )
+        if info and not known and self.train is None:
+            raise UsageError(
+                "An encoder has no labels of its own. Give some rows with --train, or name --labels."
+            )
+        chosen = chosen_rows(self.train, self.options) | chosen_rows(self.dev, self.options)
+        # A fine-tuned teacher has learnt all but the dev slice, so no other rows can score its student.
+        sliced = settings.folds == 0 or (settings.folds is None and bool(teacher and teacher.seen_rows()))
         data = load_gold(
             self.train,
             self.dev,
             self.options,
-            known=teacher,
-            kind=settings.task or (old.task.kind if old and not teacher else None),
+            known=known,
+            kind=settings.task or (old.task.kind if old and not known else None),
             label_map=self.label_map,
             seed=settings.transfer_seed,
+            hold_out_from=0 if sliced else sys.maxsize if chosen or settings.folds else FEW_ROWS,
         )
-        return _with_old_labels(data, old, teacher) if old else data
+        data = _with_old_labels(data, old, known) if old else data
+        return data, Supervision.of(data.train, data.dev, chosen, not sliced)
 
     def read_vocabulary(self, settings: Settings) -> list[str] | None:
         if self.vocabulary is None:
@@ -87,13 +107,16 @@ class Inputs:
         ]
         return [lambda: data.unlabeled, *files]
 
+    def sample(self, data: GoldData) -> list[str]:
+        """The gold texts, or else the first of the unlabeled ones."""
+        if gold := data.train or data.dev:
+            return gold.texts + (gold.pairs or [])
+        head = chain.from_iterable(islice(source(), _MEASURED_ROWS) for source in self.row_sources(data))
+        return [text for row in head for text in row[:2] if text]
+
     def measure_shape(self, data: GoldData, settings: Settings) -> Shape:
         gold = data.train or data.dev
-        head = chain.from_iterable(islice(source(), _MEASURED_ROWS) for source in self.row_sources(data))
-        texts = (
-            gold.texts + (gold.pairs or []) if gold else [text for row in head for text in row[:2] if text]
-        )
-        lengths = [len(splitter(settings.split, text)) for text in texts] or [0]
+        lengths = [len(splitter(settings.split, text)) for text in self.sample(data)] or [0]
         median, longest = map(int, np.percentile(lengths, [50, 99]))
         # With room for the words that are read in several parts.
         max_words = settings.max_length or int(np.clip(32 * math.ceil(1.25 * longest / 32), *_MAX_WORDS))
@@ -101,6 +124,28 @@ class Inputs:
         shape = Shape(max(median, 4), long if gold else min(long, _LONGEST_PIECE), max_words, settings.split)
         kept = self.start.featuriser.max_words if self.start and not settings.max_length else 0
         return replace(shape.within(max_words), max_words=max(max_words, kept))
+
+    def plan(
+        self,
+        data: GoldData,
+        found: Supervision,
+        shape: Shape,
+        settings: Settings,
+        teacher: TeacherClient | None,
+    ) -> Plan:
+        if teacher:  # a row that it would cut has a label that does not belong to all of its words
+            shape = shape.within(max(identify(teacher).max_length - 2, 1))
+        gold, dev = (rows.rows() if rows else [] for rows in (data.train, data.dev))
+        text = TransferText(gold, self.row_sources(data), shape, dev, pairs=data.task.pairs)
+        if teacher and not settings.calls and teacher.info().kind != "encoder":
+            words = teacher.vocabulary() if settings.mix["vocabulary"] else ()
+            unscored = found.scored_against == "train" or not found.scored_rows
+            text = replace(text, vocabulary=words, unk_token=teacher.info().unk_token, hold_out=unscored)
+        else:  # the assistant labels it
+            text = replace(text, fill_to=_ASSISTED_WORDS, hold_out=not (settings.calls or gold or dev))
+            if not (gold or dev):  # nothing tells how long a text should be, so each stays whole
+                text = replace(text, shape=replace(shape, long=shape.max_words))
+        return plan_transfer(text, settings, settings.transfer_seed, settings.rules)
 
     def feature_width(self, teacher: Info | None, settings: Settings) -> int | None:
         """Of the teacher's pooled vectors, if the run learns from them."""

@@ -8,7 +8,6 @@ from typing import Any
 
 from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.gold import Gold
-from tutelage_core.data.labeled import Identity
 from tutelage_core.metrics import calibrate, compare, measure, suggest_threshold
 from tutelage_core.progress import log
 from tutelage_core.student.bundle import RUN_BUNDLE, Manifest, open_bundle
@@ -18,14 +17,15 @@ from tutelage_core.tasks import Floats
 from tutelage_trainer.distill import summary
 from tutelage_trainer.distill.report import RunReport, write_report
 from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.distill.supervision import Supervision
 from tutelage_trainer.runs.folder import write_json
 from tutelage_trainer.students.export import export
-from tutelage_trainer.training.fit import Fitted, TrainingData
+from tutelage_trainer.training.fit import Fitted
 
 
 @dataclass(frozen=True)
 class DistillResult:
-    student: Student
+    student: Student  # None after a dry run
     metrics: dict[str, Any]  # as in metrics.json
     out: Path
 
@@ -34,20 +34,26 @@ def write_results(
     out: Path,
     settings: Settings,
     config: dict[str, Any],
-    data: TrainingData,
+    found: Supervision,
     fitted: Fitted,
-    teacher: Identity | None,
+    unseen_logits: Floats,
     figures: dict[str, Any],
-    columns: ColumnNames | None = None,
+    columns: ColumnNames | None,
 ) -> DistillResult:
-    """`figures` are those known so far."""
-    model, dev, teacher_logits = fitted.model, data.dev, data.dev_logits
+    """`figures` are those known so far. With no dev, the folds' `unseen_logits` are scored."""
+    model, dev, teacher, teacher_logits = (
+        fitted.model,
+        found.scored_rows,
+        found.identity,
+        found.teacher_logits,
+    )
+    assert dev is not None
 
     def describe(logits: Floats) -> Manifest:
-        task = calibrate(model.task, logits, dev.targets)
-        threshold = (
-            None if teacher_logits is None else suggest_threshold(task, logits, teacher_logits, dev.targets)
-        )
+        logits = logits if found.dev else unseen_logits
+        task, threshold = calibrate(model.task, logits, dev.targets), None
+        if teacher_logits is not None and len(dev) >= summary.ENOUGH_ROWS and not found.chosen:
+            threshold = suggest_threshold(task, logits, teacher_logits, dev.targets)
         return Manifest(
             task=task,
             student=model.student,
@@ -66,13 +72,23 @@ def write_results(
     bundle = open_bundle(out)
     student = Student(bundle, threads=1)
     logits, seconds = _timed(student, dev)
+    logits = logits if found.dev else unseen_logits
+    figures["dev_labels"] = found.scored_against
+    figures["folds"] = 0 if found.dev else min(settings.fold_count, len(set(dev.digests())))
+    figures["chosen_rows"] = {
+        "scored": found.chosen,
+        "trained_on": len(found.gold) - len(dev) if figures["folds"] and found.gold else 0,
+    }
+    if found.assistant_logits is not None:
+        tuned = calibrate(model.task, found.assistant_logits, dev.targets)
+        figures["assistant"] = {"dev": measure(tuned, found.assistant_logits, dev.targets)}
     figures["dev"] = measure(student.task, logits, dev.targets)
     figures["student"] = {
         "name": model.student,
         "size_bytes": bundle.size_bytes,
         "rows_per_second": len(dev) / seconds,
         "max_length": model.featuriser.max_words,
-        "share_cut": _share_cut(model.featuriser, data.gold, dev),
+        "share_cut": _share_cut(model.featuriser, found.gold, found.dev),
         "fallback_threshold": student.manifest.fallback_threshold,
     }
     if teacher_logits is not None:
@@ -80,7 +96,6 @@ def write_results(
         figures["teacher"]["dev"] = measure(model.task, teacher_logits, dev.targets)
     if (threshold := student.manifest.fallback_threshold) is not None:
         figures["student"]["fallback_share"] = float((student.task.confidence(logits) < threshold).mean())
-    figures["teacher"] |= {"weak": True} if data.weak_teacher else {}
     figures["history"] = fitted.history
     figures["notes"] = summary.notes(figures, settings)
 
@@ -94,6 +109,8 @@ def write_results(
         metric=figures["metric"],
         summary=summary.table(figures),
         notes=figures["notes"],
+        cross_validated=not found.dev,
+        fallback_threshold=threshold,
         settings={name: value for name, value in config.items() if name != "inputs" and value is not None},
     )
     write_report(out / "report.html", report)

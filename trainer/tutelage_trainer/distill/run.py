@@ -1,5 +1,6 @@
 """One distillation, from the user's data to a run folder."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,19 +12,23 @@ from tutelage_core.options import absent_values
 from tutelage_core.tables import TableOptions
 from tutelage_core.tasks import Floats, Task
 from tutelage_proto.blocking import TeacherClient
+from tutelage_trainer.distill.assisted import with_few_labels
 from tutelage_trainer.distill.inputs import Inputs
+from tutelage_trainer.distill.method import choose_method
 from tutelage_trainer.distill.results import DistillResult, write_results
 from tutelage_trainer.distill.settings import Settings
-from tutelage_trainer.labels.checks import check_gold, dev_rows_trained_on
-from tutelage_trainer.labels.datasets import LabeledDataset, TransferSet, hold_out
-from tutelage_trainer.labels.labeller import open_labeller
+from tutelage_trainer.distill.supervision import Supervision, from_labeled_set, from_teacher
+from tutelage_trainer.labels.bias import label_shares
+from tutelage_trainer.labels.checks import check_gold
+from tutelage_trainer.labels.labeller import Labeller, open_labeller
+from tutelage_trainer.labels.vectors import EncoderWords
 from tutelage_trainer.runs.checkpoints import Checkpoints
 from tutelage_trainer.runs.folder import claim
 from tutelage_trainer.students.export import reopen
-from tutelage_trainer.training.fit import TrainingData, fit, recipe_for, rows_reached
+from tutelage_trainer.training.cross_validation import cross_validate
+from tutelage_trainer.training.fit import Fitted, TrainingData, fit, recipe_for
 from tutelage_trainer.training.objective import class_weights, teacher_loss
-from tutelage_trainer.training.settings import Compute
-from tutelage_trainer.transfer.plan import TransferText, plan_transfer
+from tutelage_trainer.training.settings import TEMPERATURE, Compute
 
 METRICS_VERSION = 1
 
@@ -38,82 +43,112 @@ class Job:
     overwrite: bool = False
 
 
-def run(job: Job, teacher: TeacherClient | None) -> DistillResult:
-    inputs, settings, labeled = job.inputs, job.settings, job.inputs.labeled
+def run(
+    job: Job, teacher: TeacherClient | None, open_encoder: Callable[[str], TeacherClient]
+) -> DistillResult:
+    inputs, settings = job.inputs, job.settings
 
     # Read the data, and refuse settings that do not fit its task before the teacher spends time.
     info = teacher.info() if teacher else None
-    data = inputs.read_gold(info.as_task() if info else labeled.identity.task if labeled else None, settings)
-    task, gold, dev = data.task, data.train, data.dev
-    metric = settings.metric or default_metric(task, gold.targets if gold else None)
+    data, found = inputs.read_gold(teacher, settings)
+    task, targets = data.task, data.train.targets if data.train else None
+    metric = settings.metric or default_metric(task, targets)
     check_metric(metric, task)
     teacher_loss(task, settings)
-    class_weights(task, settings, gold.targets if gold else None)
+    class_weights(task, settings, targets)
+    if settings.label_shares:
+        label_shares(task, settings.label_shares)
     feature_width = inputs.feature_width(info, settings)
     vocabulary, shape = inputs.read_vocabulary(settings), inputs.measure_shape(data, settings)
+    method = choose_method(teacher, inputs, settings, data, open_encoder)
+    assisted = bool(method.assistant or method.words_only)
+    temperature = settings.temperature or (1.0 if assisted else TEMPERATURE)
+    settings = replace(settings, calls=method.calls, temperature=temperature)
 
     resolved = {"max_length": shape.max_words, "metric": metric, "width": recipe_for(settings, task).width}
     reached = {"teacher": teacher and [teacher.info().fingerprint, teacher.max_length]}
-    config = asdict(settings) | resolved | {"inputs": job.digests | reached}
+    config = (
+        asdict(settings) | resolved | {"inputs": job.digests | reached | {"encoders": method.fingerprints()}}
+    )
     absent = absent_values(Settings) | {"inputs": absent_values(TableOptions)}
     with claim(job.out, config, overwrite=job.overwrite, absent=absent), ExitStack() as stack:
-        # Settle what the teacher says of dev, and which rows it labels for the student.
-        transfer: TransferSet | LabeledDataset | None = None
-        identity, dev_logits, facts = None, None, {}
-        if teacher:
-            labeller = stack.enter_context(open_labeller(teacher))
-            identity = labeller.identity
+
+        def labeller_of(client: TeacherClient) -> Labeller:
+            return stack.enter_context(open_labeller(client))
+
+        # Settle who labels which text, and what the student will be scored on.
+        if inputs.labeled:
+            found = from_labeled_set(found, data, inputs.labeled, settings.rules)
+        elif method.calls or method.assistant or method.words_only:
+            plan = inputs.plan(data, found, shape, settings, teacher)
+            asked, encoder = (labeller_of(each) if each else None for each in (teacher, method.assistant))
+            found = with_few_labels(found, data, plan, asked, encoder, settings)
+        elif teacher:
+            labeller = labeller_of(teacher)
             check_gold(labeller, data)
-            text = TransferText(
-                gold.rows() if gold else [],
-                inputs.row_sources(data),
-                # A row that the teacher would cut has a label that does not belong to all of its words.
-                shape.within(max(identity.max_length - 2, 1)),
-                dev.rows() if dev else [],
-                teacher.vocabulary() if settings.mix["vocabulary"] else (),
-                teacher.info().unk_token,
-                task.pairs,
-            )
-            plan = plan_transfer(text, settings, settings.transfer_seed, settings.rules)
-            dev_rows = dev.rows() if dev else plan.held_out
-            dev_logits, _, dev_tokens, _ = labeller.label(dev_rows, timed=True)
-            facts = plan.facts() | {"dev_rows_trained_on": dev_rows_trained_on(teacher, dev)}
-            dev = dev or Gold.of(dev_rows, task.decide(dev_logits))
-            rows = plan.rows[: rows_reached(settings, len(plan.rows), has_gold=gold is not None)]
-            plan.announce(len(rows))
-            facts["rows_asked"] = labeller.announce(rows, bool(feature_width))
-            rate = labeller.store.tokens_per_second
-            facts["rows_per_second"] = rate and rate * len(dev) / dev_tokens
-            facts["size_bytes"] = teacher.info().size_bytes
-            transfer = TransferSet(rows)
-            stack.enter_context(transfer.fetching(labeller, settings.seed, bool(feature_width)))
-        elif labeled:
-            identity = labeled.identity
-            if not dev:
-                dev, dev_logits = hold_out(labeled, task)
-            transfer = LabeledDataset(labeled, dev, settings.rules)
-            facts = {"dev_rows_left_out": transfer.left_out if data.dev else 0}
-        dev = dev or gold
-        assert dev is not None
+            plan = inputs.plan(data, found, shape, settings, teacher)
+            found = from_teacher(found, data, teacher, labeller, plan, settings, stack)
+        scored = found.scored_rows
+        assert scored is not None
 
         # Train on gold alone while the first labels arrive, and then on all.
         start = reopen(inputs.start) if inputs.start else None
-        training = TrainingData(task, gold, dev, metric, shape.max_words, vocabulary, start)
+        training = TrainingData(task, found.gold, scored, metric, shape.max_words, vocabulary, start)
         figures: dict[str, Any] = {"format_version": METRICS_VERSION, "metric": metric}
-        figures["dev_labels"] = "gold" if data.dev else "teacher" if transfer else "train"
-        if transfer and gold and data.dev and settings.baseline:
-            saver = Checkpoints(job.out / "checkpoints" / "gold_alone")
-            alone = fit(training, settings, job.compute, "Gold alone", saver).model
-            figures["gold_alone"] = _tuned_scores(task, alone.logits_of(dev.rows()), dev)
-            if dev_logits is not None:
-                weak = figures["gold_alone"][metric] > _tuned_scores(task, dev_logits, dev)[metric]
-                training = replace(training, weak_teacher=weak)
-        training = replace(training, transfer=transfer, feature_width=feature_width, dev_logits=dev_logits)
-        fitted = fit(training, settings, job.compute, "Training", Checkpoints(job.out / "checkpoints"))
+        if (
+            (teacher or inputs.labeled)
+            and found.gold
+            and found.scored_against == "gold"
+            and settings.baseline
+        ):
+            alone = Supervision(found.gold, found.dev, found.scored)
+            logits = _train(job, settings, training, alone, "Gold alone", scores_only=True)[1]
+            figures["gold_alone"] = _tuned_scores(task, logits, scored)
+            if found.teacher_logits is not None and not method.assistant:
+                taught = _tuned_scores(task, found.teacher_logits, scored)
+                training = replace(training, weak_teacher=figures["gold_alone"][metric] > taught[metric])
+        training = replace(
+            training, feature_width=feature_width, dev_logits=found.teacher_logits, assisted=assisted
+        )
+        if source := method.word_vectors:
+            training = replace(training, word_vectors=EncoderWords(labeller_of(source), source.vocabulary()))
+        fitted, logits = _train(job, settings, training, found, "Training")
+        assert fitted is not None
 
-        size, tokens = (transfer.size, transfer.tokens) if transfer else (0, 0)
-        figures["teacher"] = {"rows": size, "tokens": tokens} | facts
-        return write_results(job.out, settings, config, training, fitted, identity, figures, data.columns)
+        figures["teacher"] = found.facts() | ({"kind": info.kind} if info else {})
+        figures["teacher"] |= {"weak": True} if training.weak_teacher else {}
+        return write_results(job.out, settings, config, found, fitted, logits, figures, data.columns)
+
+
+def _train(
+    job: Job,
+    settings: Settings,
+    data: TrainingData,
+    found: Supervision,
+    title: str,
+    scores_only: bool = False,
+) -> tuple[Fitted | None, Floats]:
+    """The student, and logits of the scored rows from students that did not train on them."""
+    folder = job.out / "checkpoints" / ("gold_alone" if scores_only else "")
+    if found.dev:
+        data = replace(data, transfer=found.transfer(found.gold))
+        fitted = fit(data, settings, job.compute, title, Checkpoints(folder))
+        return fitted, fitted.model.logits_of(found.dev.rows())
+
+    def fit_fold(gold: Gold, held: Gold, number: int) -> Fitted:
+        fold = replace(data, gold=gold, dev=held, transfer=found.transfer_without(gold, held), brief=True)
+        saver = Checkpoints(folder / f"fold-{number}", keep=1)
+        return fit(fold, settings, job.compute, f"{title}, fold {number}", saver)
+
+    assert found.gold is not None
+    data = replace(data, keep_best=False)
+    validated = cross_validate(found.gold, found.scored, settings.fold_count, fit_fold)
+    if scores_only:
+        return None, validated.logits
+    fitted = fit(
+        replace(data, transfer=found.transfer(found.gold)), settings, job.compute, title, Checkpoints(folder)
+    )
+    return Fitted(fitted.model, validated.curve(fitted.history)), validated.logits
 
 
 def _tuned_scores(task: Task, logits: Floats, dev: Gold) -> dict[str, Any]:

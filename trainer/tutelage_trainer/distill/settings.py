@@ -1,14 +1,48 @@
 """Every choice that shapes a student: what a config file may hold, and what a run folder records."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
-from tutelage_core.options import TaskOption, option
+from tutelage_core.options import TaskOption, option, read_weights
 from tutelage_trainer.training.settings import TrainingSettings
 from tutelage_trainer.transfer.settings import TransferSettings
+
+FEW_ROWS, FOLDS = 3000, 5
+FROM_NAMES = ("llm", "nli")  # the kinds of teacher that are dear to ask, and favour some labels
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(TaskOption, TrainingSettings, TransferSettings):
+    calls: int | None = option(
+        None, "Send at most this many rows to the teacher. Default: 2000 to an LLM or NLI model.", "N", ge=1
+    )
+    assistant: str | None = option(
+        None,
+        "The sentence encoder that helps to label what --calls leaves. Default: by the language.",
+        "MODEL|none",
+        before="none",
+    )
+    word_vectors: str | None = option(
+        None,
+        "The sentence encoder that the student's words start from. Default: the assistant's.",
+        "MODEL|none",
+        before="none",
+    )
+    label_shares: Literal["even"] | Mapping[str, float] | None = option(
+        None,
+        "How common each label is, to correct a teacher that favours some.",
+        "even|NAME=SHARE,...",
+        typed=str,
+        read=lambda given: given if given == "even" else read_weights(given),
+    )
+    folds: int | None = option(
+        None,
+        "Cross-validate in place of a dev slice; 0 never does. Default: 5, under 3,000 rows.",
+        ge=0,
+        le=20,
+        before=0,
+    )
     baseline: bool = option(True, "Also train on gold alone, to compare.")
     rules: int = option(
         2,
@@ -18,3 +52,10 @@ class Settings(TaskOption, TrainingSettings, TransferSettings):
         typed=None,
         before=1,
     )
+
+    @property
+    def fold_count(self) -> int:
+        return FOLDS if self.folds is None else max(self.folds, 2)
+
+    def cross_validates(self, rows: int) -> bool:
+        return rows < FEW_ROWS if self.folds is None else self.folds > 0

@@ -6,50 +6,106 @@ from tutelage_core.data.labels import list_labels
 from tutelage_core.metrics import show
 from tutelage_trainer.distill.settings import Settings
 
+ENOUGH_ROWS = 100  # for a score to be worth acting on
 _WORTH_CLOSING = 0.01  # a gap to the teacher
+_LOPSIDED = 0.2  # of an even share
 
 
 def table(figures: dict[str, Any]) -> list[dict[str, str]]:
+    if "student" not in figures:
+        return []
     student, teacher, dev = figures["student"], figures["teacher"], figures["dev"]
     names = list(dict.fromkeys([*(["accuracy"] if "accuracy" in dev else []), figures["metric"]]))
 
     def row(model: str, scores: dict[str, Any], facts: dict[str, Any]) -> dict[str, str]:
-        size, rate, agreement = facts.get("size_bytes"), facts.get("rows_per_second"), scores.get("agreement")
+        def cell(name: str, style: str) -> str:
+            values = [scores[name], *scores[f"{name}_interval"]] if name in scores else []
+            score, *ends = [show(style, value) for value in values] or [""]
+            return f"{score} ({ends[0].rstrip('%')} to {ends[1].rstrip('%')})" if ends else ""
+
+        size, rate = facts.get("size_bytes"), facts.get("rows_per_second")
         return {
             "model": model,
-            **{name: show(name, scores[name]) for name in names},
-            "agreement": "" if agreement is None else show(names[0], agreement),
+            **{name: cell(name, name) for name in names},
+            "agreement": cell("agreement", names[0]),
             "size": f"{size / 1e6:,.1f} MB" if size else "",
             "rows/s": f"{rate:,.0f}" if rate else "",
         }
 
     rows = [row("teacher", teacher["dev"], teacher)] if "dev" in teacher else []
+    if "assistant" in figures:
+        rows.append(row("assistant", figures["assistant"]["dev"], {}))
     rows.append(row(f"student ({student['name']})", dev, student))
     if "gold_alone" in figures:
         rows.append(row("student on gold alone", figures["gold_alone"], {}))
-    return rows
+    return [{name: cell for name, cell in row.items() if any(each[name] for each in rows)} for row in rows]
+
+
+def _what_was_scored(figures: dict[str, Any]) -> list[str]:
+    rows, against, chosen = figures["dev"]["rows"], figures["dev_labels"], figures["chosen_rows"]
+    if against == "train":
+        return ["No row could be held out, so scores are on the training rows and promise nothing."]
+    if figures["folds"]:
+        how = (
+            f"from {figures['folds']}-fold cross-validation on {rows:,} rows. Each fold has fewer labels "
+            "and less training than the student, which learnt from all"
+        )
+    else:
+        how = f"on {rows:,} {'dev' if against == 'gold' else 'held-out'} rows, which also chose the best step"
+    lines = [f"Scores are {how}. Brackets hold 95% intervals."]
+    if against != "gold":
+        lines.append(f"With no gold rows, they measure agreement with the {against}, and not accuracy.")
+    if chosen["scored"]:
+        lines.append(
+            f"{chosen['scored']:,} of those rows were chosen for being typical or hard, and not drawn at "
+            "random, so the scores do not say how the student will do on your text. Give --dev for that."
+        )
+    elif chosen["trained_on"]:
+        lines.append(
+            f"Only rows drawn at random are scored; {chosen['trained_on']:,} chosen ones only trained."
+        )
+    if rows < max(ENOUGH_ROWS, 3 * len(figures["dev"].get("per_class", ()))):
+        lines.append(f"{rows:,} rows are too few to trust these scores. Label more, or give --dev.")
+    return lines
+
+
+def _what_was_asked(teacher: dict[str, Any], dev_rows: int) -> list[str]:
+    lines = []
+    if "calls" in teacher:
+        failed = f" It refused or gave no label for {teacher['rows_failed']:,}." * bool(
+            teacher["rows_failed"]
+        )
+        lines.append(
+            f"The teacher got {teacher['calls']:,} calls of {teacher['tokens']:,} tokens in all; "
+            f"{teacher['rows_asked']:,} were not in the label store yet.{failed}"
+        )
+    if teacher.get("dev", {}).get("rows", dev_rows) != dev_rows:
+        lines.append(f"To save calls, the teacher is scored on {teacher['dev']['rows']:,} of the rows.")
+    shares = teacher.get("shares", {})
+    if rare := [label for label, share in shares.items() if share < _LOPSIDED / len(shares)]:
+        lines.append(
+            f"The teacher seldom answers {list_labels(rare, 10)}. If that is wrong for your text, "
+            "correct it with a few gold rows or with --label-shares."
+        )
+    return lines
 
 
 def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
     name, dev, student, teacher = (figures[key] for key in ("metric", "dev", "student", "teacher"))
-    lines = [
-        {
-            "gold": f"Scores are on {dev['rows']:,} dev rows, which also chose the best step.",
-            "teacher": f"With no gold dev, scores are against the teacher, on {dev['rows']:,} held-out rows.",
-            "train": "No class has two rows, so none was held out: scores are on the training rows.",
-        }[figures["dev_labels"]]
-    ]
-    if (alone := figures.get("gold_alone", dev)[name]) > dev[name]:
+    lines = _what_was_scored(figures) + _what_was_asked(teacher, dev["rows"])
+    # By more than about one standard error, which is half of the way to the interval's end.
+    alone = figures.get("gold_alone", dev)[name]
+    if alone > dev[name] and alone > (dev[name] + dev[f"{name}_interval"][1]) / 2:
+        better = "try another encoder" if teacher.get("kind") == "encoder" else "use a better teacher"
         lines.append(
             f"The distilled student is worse than on gold alone: {show(name, dev[name])} against "
-            f"{show(name, alone)}. Raise --gold-weight, add --unlabeled text like your own, "
-            "or use a better teacher."
+            f"{show(name, alone)}. Raise --gold-weight, add --unlabeled text like your own, or {better}."
         )
     if teacher.get("weak"):
         lines.append(
             "The student on gold alone beats this teacher on dev, so gold counts for more by default."
         )
-    if dev.get("never_predicted"):
+    if dev.get("never_predicted") and dev["rows"] >= 3 * len(dev["per_class"]):
         lines.append(
             f"Never predicted on dev: {list_labels(dev['never_predicted'])}. Try --class-weights balanced."
         )
@@ -66,7 +122,7 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
         lines.append(
             f"{teacher['dev_rows_trained_on']:,} dev rows trained the teacher, which flatters its score."
         )
-    if "coverage" in teacher and teacher["dev"][name] - dev[name] > _WORTH_CLOSING:
+    if "rows_per_second" in teacher and teacher["dev"][name] - dev[name] > _WORTH_CLOSING:
         lines.append(_advice(teacher, settings))
     if student["fallback_threshold"] is not None:
         lines.append(

@@ -9,17 +9,13 @@ import numpy as np
 
 from tutelage_core.data.gold import Gold
 from tutelage_core.data.labeled import LabeledSet
-from tutelage_core.data.rows import row_digest
 from tutelage_core.errors import DataError
-from tutelage_core.progress import log
-from tutelage_core.student.words import words_key_of
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats, Task
 from tutelage_trainer.labels.labeller import Answers, Labeller
 from tutelage_trainer.training.batches import piece_order
-from tutelage_trainer.training.dataset import Piece
+from tutelage_trainer.training.dataset import PIECE_ROWS, Piece
 
-_PIECE_ROWS = 512
 _HELD_OUT_ROWS = 1000
 _CALLS_IN_FLIGHT = 3  # each is cut into chunks that the client's coroutines send
 
@@ -31,7 +27,7 @@ class TransferSet:
         self._rows = rows
         self._answers: dict[int, Future[Answers]] = {}
         self.size = len(rows)
-        self.pieces = -(-len(rows) // _PIECE_ROWS)
+        self.pieces = -(-len(rows) // PIECE_ROWS)
 
     @contextmanager
     def fetching(self, labeller: Labeller, seed: int, features: bool) -> Iterator[None]:
@@ -50,7 +46,7 @@ class TransferSet:
         return sum(answers.result().tokens for answers in self._answers.values())
 
     def rows(self, piece: int) -> Sequence[Row]:
-        return self._rows[piece * _PIECE_ROWS : (piece + 1) * _PIECE_ROWS]
+        return self._rows[piece * PIECE_ROWS : (piece + 1) * PIECE_ROWS]
 
     def read(self, piece: int) -> Piece:
         answers = self._answers[piece].result()
@@ -58,30 +54,16 @@ class TransferSet:
 
 
 class LabeledDataset:
-    """A labeled set of any size, without its blank rows and those that stand in dev."""
+    """A labeled set of any size."""
 
-    def __init__(self, labeled: LabeledSet, dev: Gold, rules: int) -> None:
-        if labeled.identity.task.pairs != (dev.pairs is not None):
-            raise DataError(f"{labeled.folder} and the gold rows must both be pairs, or both single texts.")
-        self._labeled, self.pieces, self.tokens = labeled, labeled.pieces, labeled.tokens
-        self._key = row_digest if rules > 1 else words_key_of
-        self._dev = {self._key(*row[:2]) for row in dev.rows()}
-        self.size = sum(len(self.rows(piece)) for piece in range(self.pieces))
-        filled = sum(bool(text.strip()) for piece in range(self.pieces) for text in labeled.read(piece)[0])
-        self.left_out = filled - self.size
-        if not self.size:
-            raise DataError(f"{labeled.folder} has no text besides the dev rows. Label more text.")
-        log.info("Training on %s rows of %s.", f"{self.size:,}", labeled.folder)
+    def __init__(self, labeled: LabeledSet) -> None:
+        self._labeled, self.pieces, self.size = labeled, labeled.pieces, labeled.rows
 
     def rows(self, piece: int) -> Sequence[Row]:
         return self.read(piece).rows
 
     def read(self, piece: int) -> Piece:
-        rows, logits = _read(self._labeled, piece)
-        kept = [
-            at for at, row in enumerate(rows) if row.text.strip() and self._key(*row[:2]) not in self._dev
-        ]
-        return Piece([rows[at] for at in kept], logits[kept])
+        return Piece(*_read(self._labeled, piece))
 
 
 def hold_out(labeled: LabeledSet, task: Task) -> tuple[Gold, Floats]:

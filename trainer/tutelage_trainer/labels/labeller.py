@@ -15,6 +15,7 @@ from tutelage_core.progress import duration, log
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats
 from tutelage_proto.blocking import TeacherClient
+from tutelage_proto.messages import Info
 
 _ROWS_TO_TIME = 32
 _PROBE_ROWS = 128
@@ -39,8 +40,8 @@ class Labeller:
         return identify(self._teacher)
 
     @property
-    def _may_fail(self) -> bool:
-        return self._teacher.info().kind == "llm"
+    def info(self) -> Info:
+        return self._teacher.info()
 
     def announce(self, rows: Sequence[Row], features: bool) -> int:
         """Say how many of these shuffled rows the teacher will be asked, and how long that takes."""
@@ -59,8 +60,7 @@ class Labeller:
         stored = self.store.has("logits", keys)
         if features:
             stored &= self.store.has("features", keys)
-        if self._may_fail:
-            stored |= self.store.has("failures", keys)
+        stored |= self.store.has("failures", [key for key in keys if key not in stored])
         return [row for row, key in zip(rows, keys, strict=True) if key not in stored]
 
     def label(self, rows: Sequence[Row], features: bool = False, *, timed: bool = False) -> Answers:
@@ -69,10 +69,9 @@ class Labeller:
             self._ask(missing, features, timed)
         # What is read back counts, since another trainer may have written the row first.
         keys = list(map(_key, rows))
-        found, failures = self.store.get("logits", keys), {}
-        if self._may_fail:
-            failures = self.store.get("failures", [key for key in keys if key not in found])
-            zeros = bytes(4 * len(self._teacher.info().labels))
+        found = self.store.get("logits", keys)
+        if failures := self.store.get("failures", [key for key in keys if key not in found]):
+            zeros = bytes(4 * len(self.info.labels))
             found |= {key: Stored(zeros, failure.tokens) for key, failure in failures.items()}
         return Answers(
             self._table(found, keys, "<f4"),

@@ -7,6 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from tutelage_core.student.featuriser import Ids
+from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.writer import Writer
 
 
@@ -26,6 +27,7 @@ class TextEncoder(nn.Module):
 
     recipe: ClassVar[Recipe]
     out_width: int
+    words: EmbeddingTable
 
     def __init__(self, words: int, width: int, dropout: float) -> None:
         super().__init__()

@@ -18,6 +18,7 @@ from tutelage_trainer.students.registry import find_student
 from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.vocabulary import choose_vocabulary
 from tutelage_trainer.students.warm_start import grow
+from tutelage_trainer.students.word_vectors import WordVectors, start_from_words, with_known_words
 from tutelage_trainer.training.batches import Batches
 from tutelage_trainer.training.dataset import Dataset, GoldDataset
 from tutelage_trainer.training.hardware import find_device, seeded
@@ -30,6 +31,8 @@ _EVALUATIONS = 20
 _FEWEST_BATCHES = 200
 _ENOUGH_BATCHES = 1000  # a small set is passed over more often, up to `_MOST_PASSES`, to reach this many
 _MOST_PASSES = 10
+_BRIEF_BATCHES, _BRIEF_FRACTION = 600, 4
+_ASSISTED_DROPOUT = 0.3
 _SMALLEST_BATCH = 16
 _MANY_LABELS = 16
 _WIDTH_FOR_MANY_LABELS = 128
@@ -52,6 +55,10 @@ class TrainingData:
     feature_width: int | None = None  # of the teacher's vectors, when `transfer` has them
     dev_logits: Floats | None = None  # the teacher's
     weak_teacher: bool = False  # the student on gold alone beats it
+    assisted: bool = False  # an assistant's labels have mistakes, which the student must not learn by heart
+    word_vectors: WordVectors | None = None
+    keep_best: bool = True  # the step that is best on dev; else the last, and dev has no say
+    brief: bool = False  # a long training is cut short, as the folds of a cross-validation are
 
 
 class Fitted(NamedTuple):
@@ -74,7 +81,7 @@ def fit(
             return metric(data.metric, data.task, model.logits(dev), data.dev.targets)
 
         history = train(model.network, streams, schedule, score, saver)
-    model.network.cpu()
+    model.network.cpu().encoder.words.merge_pretrained()
     return Fitted(model, history)
 
 
@@ -116,14 +123,17 @@ def _new_model(data: TrainingData, settings: TrainingSettings) -> TorchStudent:
     texts = (text for rows in pieces() for row in rows for text in row[:2] if text)
     known = data.start.featuriser.vocabulary if data.start else ()
     vocabulary = data.vocabulary or choose_vocabulary(texts, settings, known)
+    if data.word_vectors and not data.vocabulary:
+        vocabulary = with_known_words(vocabulary, data.word_vectors, settings.vocabulary_size)
     featuriser = Featuriser(vocabulary, data.max_words, settings.split)
-    network = Network(
-        find_student(settings.student)(len(vocabulary), recipe.width, recipe.dropout), data.task
-    )
+    dropout = _ASSISTED_DROPOUT if data.assisted and settings.dropout is None else recipe.dropout
+    network = Network(find_student(settings.student)(len(vocabulary), recipe.width, dropout), data.task)
     model = TorchStudent(network, featuriser, data.task, settings.student, recipe.width)
     network.start_at_mean(data.task, (data.gold or data.dev).targets, data.dev_logits)
     if data.start:
         grow(data.start, model)
+    elif data.word_vectors:
+        start_from_words(model, data.word_vectors)
     network.encoder.learn_features(batches(), settings.min_count)
     for table in network.modules():
         if isinstance(table, EmbeddingTable):
@@ -172,7 +182,10 @@ def _plan_steps(
     a_pass = math.ceil(main.size / size)
     wanted = recipe.passes * a_pass
     if settings.passes is None:
-        wanted = max(wanted, min(_ENOUGH_BATCHES, _MOST_PASSES * a_pass), _FEWEST_BATCHES)
+        enough = 0 if data.assisted else min(_ENOUGH_BATCHES, _MOST_PASSES * a_pass)
+        wanted = max(wanted, enough, _FEWEST_BATCHES)
+    if data.brief:
+        wanted = min(wanted, max(_BRIEF_BATCHES, wanted / _BRIEF_FRACTION))
     steps_a_batch = sum(stream.turns for stream in streams) / streams[-1].turns
     steps = settings.steps or math.ceil(wanted * steps_a_batch)
     stages = {f"{title}, first pass": min(math.ceil(a_pass * steps_a_batch), steps)} if data.transfer else {}
@@ -184,4 +197,5 @@ def _plan_steps(
         settings.clip,
         every,
         _CHECKPOINT_SECONDS if compute.checkpoint_seconds is None else compute.checkpoint_seconds,
+        data.keep_best,
     )

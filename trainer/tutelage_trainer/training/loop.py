@@ -39,6 +39,7 @@ class Schedule:
     clip: float
     evaluate_every: int
     save_seconds: float
+    keep_best: bool
 
 
 @dataclass
@@ -56,7 +57,7 @@ def train(
     score: Callable[[], float],
     saver: Saver | None,
 ) -> list[dict[str, float]]:
-    """Take the streams' batches in turn, leave the best weights on dev in `network`, and give the history."""
+    """Take the streams' batches in turn, leave the weights to keep in `network`, and give the history."""
     device = network.scale.device
     trained = [network, *(stream.objective.to(device) for stream in streams)]
     optimiser = Optimiser(trained, schedule.clip)
@@ -102,21 +103,23 @@ def train(
                     raise UsageError(f"The loss is not finite at step {record.step}. Lower --learning-rate.")
 
                 if record.step % schedule.evaluate_every == 0 or record.step == total:
-                    _evaluate(network, record, score)
+                    _evaluate(network, record, score, schedule.keep_best)
                 if record.step == total or time.monotonic() - saved_at >= schedule.save_seconds:
                     save()
                     saved_at = time.monotonic()
-                advance(1, f"dev {record.history[-1]['dev']:.3f}" if record.history else None)
+                shown = record.history and schedule.keep_best  # else dev may be rows that it trains on
+                advance(1, f"dev {record.history[-1]['dev']:.3f}" if shown else None)
     network.load_state_dict(record.best)
     network.eval()
     return record.history
 
 
-def _evaluate(network: Network, record: TrainingState, score: Callable[[], float]) -> None:
+def _evaluate(network: Network, record: TrainingState, score: Callable[[], float], keep_best: bool) -> None:
     network.eval()
     dev = score()
     network.train()
-    if all(dev >= earlier["dev"] for earlier in record.history):  # of equals, the longer trained
+    # Of equals, the longer trained.
+    if not keep_best or all(dev >= earlier["dev"] for earlier in record.history):
         record.best = {name: tensor.to("cpu", copy=True) for name, tensor in network.state_dict().items()}
     record.history.append({"step": record.step, "loss": sum(record.losses) / len(record.losses), "dev": dev})
     record.losses = []

@@ -14,7 +14,7 @@ from tutelage_core.tasks import Targets, Task
 from tutelage_trainer.nn import losses
 from tutelage_trainer.nn.terms import Objective, Projection, Term
 from tutelage_trainer.students.network import Network
-from tutelage_trainer.training.settings import Loss, TrainingSettings
+from tutelage_trainer.training.settings import TEMPERATURE, Loss, TrainingSettings
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 
@@ -83,7 +83,7 @@ def teacher_objective(
 
 
 def teacher_loss(task: Task, settings: TrainingSettings) -> LossFunction:
-    heat = settings.temperature
+    heat = settings.temperature or TEMPERATURE
     single: dict[Loss, LossFunction] = {
         "soft_label": partial(losses.soft_label, student_temperature=heat, teacher_temperature=heat),
         "kl": partial(losses.kl, temperature=heat),

@@ -12,6 +12,8 @@ from tutelage_trainer.students.settings import StudentSettings
 Loss = Literal["soft_label", "kl", "l2", "dkd", "hard"]
 TrainingPrecision = Literal["auto", "fp32", "bf16", "fp16"]
 
+TEMPERATURE = 4.0
+
 
 def _read_interleave(given: str) -> str:
     if not re.fullmatch(r"\d{1,4}:[1-9]\d{0,3}", str(given)):
@@ -24,7 +26,12 @@ class TrainingSettings(SeedOptions, StudentSettings):
     """None leaves a setting to the student's defaults or to the data."""
 
     loss: Loss | None = option(None, "For the teacher's batches. Default: kl, or l2 for regression.")
-    temperature: float = option(4.0, "Softens both sides of soft_label, kl and dkd.", gt=0)
+    temperature: float | None = option(
+        None,
+        "Softens both sides of soft_label, kl and dkd. Default: 4, or 1 under an assistant.",
+        gt=0,
+        before=TEMPERATURE,
+    )
     gold_weight: float | None = option(None, "Of a gold batch's loss, against the teacher's 1.", ge=0)
     feature_weight: float = option(0.0, "Of an l2 term on the teacher's pooled vector.", ge=0)
     class_weights: Literal["balanced"] | Mapping[str, float] | None = option(

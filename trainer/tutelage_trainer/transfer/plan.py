@@ -29,10 +29,14 @@ class TransferText:
     gold: Sequence[Row]
     unlabeled: Sequence[RowSource]
     shape: Shape
-    dev: Sequence[Row]  # they stay out; with none, the plan holds out its own
+    dev: Sequence[Row]  # they stay out
     vocabulary: Sequence[str] = ()
     unk_token: str | None = None
     pairs: bool = False
+    hold_out: bool = False  # some rows are set aside, to stand in for dev
+    fill_to: int | None = (
+        None  # made-up rows end at this many words in all, where the budget would allow more
+    )
 
 
 @dataclass
@@ -40,6 +44,8 @@ class Plan:
     rows: list[Row] = field(default_factory=list)
     words: dict[str, int] = field(default_factory=dict)  # by source
     held_out: list[Row] = field(default_factory=list)
+    real: list[Row] = field(default_factory=list)  # those of `rows` that are the user's own
+    made_from: dict[Row, Row] = field(default_factory=dict)  # the real row behind a made-up one
     dev_rows: int = 0  # of the user's text, left out because dev has them
     coverage: float = 1.0  # the share of the user's text that is in the set
 
@@ -75,14 +81,15 @@ def plan_transfer(text: TransferText, settings: TransferSettings, seed: int, rul
     plan = Plan(dev_rows=sample.dev_rows)
     seen = set(dev.keys)
     pool = _first(sample.rows, _POOL_WORDS)
-    if not text.dev:
+    if text.hold_out:
         held_out = pool[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY][:_HELD_OUT_ROWS]
         plan.held_out = [item.row for item in held_out]
         seen = {item.key for item in held_out}
         sample.words_read -= sum(item.words for item in held_out)
     rest = [item for item in sample.rows if item.key not in seen]
     real = _first(rest, quota)
-    plan.rows = [item.row for item in real]
+    plan.real = [item.row for item in real]
+    plan.rows = plan.real.copy()
     plan.words["real"] = sum(item.words for item in real)
     all_in = len(real) == len(rest) and sample.complete
     plan.coverage = 1.0 if all_in else plan.words["real"] / sample.words_read
@@ -97,10 +104,11 @@ def plan_transfer(text: TransferText, settings: TransferSettings, seed: int, rul
     streams = {"vocabulary": maker.vocabulary, "spans": maker.spans, "augmented": maker.augmented}
     # What real text cannot fill is shared among the rest, and a stream that runs dry passes its share on.
     left = budget - (plan.words["real"] if all_in else quota)
+    left = left if text.fill_to is None else min(left, max(text.fill_to - plan.words["real"], 0))
     for name in [name for name in streams if shares[name]]:
         quota = int(left * shares[name] / sum(shares.values()))
         plan.words[name], dry = _draw(
-            streams[name](Random(f"{seed} {name}")), quota, text.shape, seen, plan.rows
+            streams[name](Random(f"{seed} {name}")), quota, text.shape, seen, plan, maker
         )
         left -= plan.words[name] if dry else quota
         del shares[name]
@@ -109,7 +117,7 @@ def plan_transfer(text: TransferText, settings: TransferSettings, seed: int, rul
         raise DataError(
             "There is no text for the teacher to label. Give --train or --unlabeled, or a larger --budget."
         )
-    if not text.dev and not plan.held_out:  # too little real text to spare any
+    if text.hold_out and not plan.held_out:  # too little real text to spare any
         count = min(len(plan.rows) // _HELD_OUT_EVERY, _HELD_OUT_ROWS)
         plan.held_out, plan.rows = plan.rows[: max(count, 1)], plan.rows[count:]
     return plan
@@ -130,7 +138,7 @@ def _first(rows: list[Real], words: int) -> list[Real]:
 
 
 def _draw(
-    stream: Iterator[Row], quota: int, shape: Shape, seen: set[bytes], rows: list[Row]
+    stream: Iterator[Row], quota: int, shape: Shape, seen: set[bytes], plan: Plan, maker: Synthesiser
 ) -> tuple[int, bool]:
     """Add new rows up to `quota` words. Gives the words added, and whether the stream ran dry."""
     taken = repeats = 0
@@ -143,6 +151,8 @@ def _draw(
             return taken, False
         else:
             seen.add(item.key)
-            rows.append(row)
+            plan.rows.append(row)
+            if maker.source:
+                plan.made_from[row] = maker.source
             taken, repeats = taken + len(item.words), 0
     return taken, True

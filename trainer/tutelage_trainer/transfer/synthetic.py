@@ -30,11 +30,17 @@ class Synthesiser:
             [shape.words(side) for side in (row.text, row.pair) if side is not None] for row in pool
         ]
         self._texts = [side for row in self._rows for side in row if side]
+        self._pool = pool
+        self._rows_of_texts = [
+            row for row, sides in zip(pool, self._rows, strict=True) for side in sides if side
+        ]
+        self.source: Row | None = None  # the real row that the latest was made from
 
     def augmented(self, random: Random) -> Iterator[Row]:
         """ERNIE's three changes: mask a word, swap it for one seen in a like place, keep a span."""
         while self._texts:
-            sides = random.choice(self._rows)
+            at = random.randrange(len(self._rows))
+            sides, self.source = self._rows[at], self._pool[at]
             if len(sides) == 2:
                 yield self._pair(sides, random)
                 continue
@@ -52,7 +58,7 @@ class Synthesiser:
         """The teacher's words, commonest first: each alone, then again and again inside real spans."""
         for turn in count() if self._vocabulary and self._texts else range(1):
             for word in self._vocabulary:
-                words = [word]
+                words, self.source = [word], None
                 if turn:
                     words = self._short_span(random)
                     place = random.randrange(len(words))
@@ -60,7 +66,9 @@ class Synthesiser:
                 yield Row(self._shape.join(words))
 
     def _short_span(self, random: Random) -> list[str]:
-        return _span(random.choice(self._texts), random.randint(*_SHORT_SPAN), random)
+        at = random.randrange(len(self._texts))
+        self.source = self._rows_of_texts[at]
+        return _span(self._texts[at], random.randint(*_SHORT_SPAN), random)
 
     def _pair(self, sides: list[list[str]], random: Random) -> Row:
         """Besides changing words, turn a pair round, set a text against itself, or against a stranger."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tutelage_core.data.gold import Gold
-from tutelage_core.metrics import METRICS, TITLES, compare, fallback_curve, measure, show, suggest_threshold
+from tutelage_core.metrics import METRICS, TITLES, compare, fallback_curve, measure, show, show_interval
 from tutelage_core.metrics.agreement import row_gaps, uncalibrated
 from tutelage_core.metrics.quality import same_rows
 from tutelage_core.tasks import Floats, Task
@@ -33,6 +33,8 @@ class RunReport:
     summary: list[dict[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+    cross_validated: bool = False  # the dev rows are the gold rows, each scored by the fold that left it out
+    fallback_threshold: float | None = None
 
 
 class Sections:
@@ -47,9 +49,7 @@ class Sections:
         """Cards of colour, title, figure and remark."""
         run, student = self.run, self.student
         name = run.metric if run.metric in student else METRICS[self.task.kind][0]
-        title, remark = TITLES[name], f"on {len(run.dev):,} dev rows"
-        if name == "accuracy":
-            remark = "95% interval {:.1%} to {:.1%}".format(*student["accuracy_interval"])
+        title, remark = TITLES[name], f"95% interval {show_interval(name, student)}"
         cards = [("student", f"Student {title}", show(name, student[name]), remark)]
         if run.teacher_logits is not None:
             teacher = self.teacher[name]
@@ -76,12 +76,13 @@ class Sections:
         series = [Series("student", "student", scores)]
         if name in self.teacher:
             series.append(Series("teacher", "teacher", [(0, self.teacher[name])], "level"))
-        if scores:
+        if scores and not self.run.cross_validated:
             best = max(reversed(scores), key=lambda point: point[1])  # of equals the last, as training keeps
             series.append(Series("best step", "student", [best], "mark"))
+        rows = "Cross-validated" if self.run.cross_validated else "Dev"
         return [
             chart(
-                Axis("step"), Axis(f"Dev {TITLES.get(name, name)}", self.task.kind != "regression"), series
+                Axis("step"), Axis(f"{rows} {TITLES.get(name, name)}", self.task.kind != "regression"), series
             ),
             chart(Axis("step"), Axis("Training loss"), [Series("student", "student", curve("loss"))]),
         ]
@@ -90,7 +91,7 @@ class Sections:
         if self.run.teacher_logits is None:
             return None
         arguments = (self.task, self.run.student_logits, self.run.teacher_logits, self.targets)
-        curve, threshold = fallback_curve(*arguments), suggest_threshold(*arguments)
+        curve, threshold = fallback_curve(*arguments), self.run.fallback_threshold
         series = [
             Series("together", "student", [(point["share"], point["score"]) for point in curve]),
             Series("teacher", "teacher", [(0, curve[-1]["score"])], "level"),

@@ -1,0 +1,86 @@
+"""`tutelage suggest`, and the way of its file back into training."""
+
+import csv
+import json
+
+import openpyxl
+import pytest
+from typer.testing import CliRunner
+
+from tests.tiny_models import reviews
+from tests.workflows.test_few_labels import FEW, accuracy
+from tutelage import distill
+from tutelage.cli import app
+from tutelage_core.errors import UsageError
+
+TRUTH = dict(reviews(300, 21)) | {"=1+1 good film": "positive"}
+
+
+@pytest.fixture
+def suggest(encoder_url, tmp_path):
+    lines = (json.dumps({"ticket_id": f"T{at}", "text": text}) for at, text in enumerate(TRUTH))
+    (pool := tmp_path / "pool.jsonl").write_text("\n".join(lines))
+
+    def suggest(name, count, *train):
+        flags = ["--unlabeled", pool, "--count", count, "--out", tmp_path / name, "--assistant", encoder_url]
+        flags += [flag for file in train for flag in ("--train", file)]
+        CliRunner().invoke(app, ["suggest", *map(str, flags)], catch_exceptions=False)
+        return tmp_path / name
+
+    return suggest
+
+
+def fill(path, most=None):
+    """Label the first rows as a person would, in the file's own format, and give all rows."""
+    texts = list(TRUTH)
+
+    def label(rows):
+        for row in rows[:most]:
+            assert not row["label"]
+            row["label"] = TRUTH[texts[int(row["ticket_id"][1:])]]
+        return rows
+
+    if path.suffix == ".jsonl":
+        rows = label(list(map(json.loads, path.read_text().splitlines())))
+        path.write_text("\n".join(map(json.dumps, rows)))
+    elif path.suffix == ".csv":
+        rows = label(list(csv.DictReader(path.read_text("utf-8-sig").splitlines())))
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    else:
+        book = openpyxl.load_workbook(path)
+        names, *cells = book.active.values
+        rows = label([dict(zip(names, each, strict=True)) for each in cells])
+        for number, row in enumerate(rows, 2):
+            book.active.cell(number, names.index("label") + 1, row["label"])
+        book.save(path)
+    return rows
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx", "jsonl"])
+def test_no_labelled_row_comes_again(suggest, form):
+    first = fill(file := suggest(f"first.{form}", len(TRUTH) - 20))
+    assert list(first[0]) == ["ticket_id", "text", "label", "guess", "confidence", "picked_as"]
+    assert not any(row["guess"] for row in first)
+    second = fill(suggest(f"second.{form}", 50, file))
+    assert sorted(row["ticket_id"] for row in first + second) == sorted(f"T{at}" for at in range(len(TRUTH)))
+    assert all(row["guess"] == row["label"] and float(row["confidence"]) > 0.5 for row in second)
+
+
+def test_filled_files_train_and_only_their_drawn_rows_are_scored(suggest, encoder_url, tmp_path):
+    first = fill(one := suggest("one.csv", 60))
+    second = fill(two := suggest("two.xlsx", 60, one), most=55)[:55]
+    assert {row["picked_as"] for row in first} == {"typical", "random"}
+    assert {row["picked_as"] for row in second} == {"unsure", "random"}
+    given = {"teacher": encoder_url, "train": [one, two], "unlabeled": tmp_path / "pool.jsonl"}
+    result = distill(out=tmp_path / "run", **given, **FEW)
+    assert result.metrics["dev"]["rows"] == 11
+    assert result.metrics["chosen_rows"] == {"scored": 0, "trained_on": 104}
+    assert accuracy(result.student) > 0.9
+
+
+def test_a_file_that_may_hold_labels_is_never_replaced(suggest):
+    before = (file := suggest("next.csv", 5)).read_bytes()
+    with pytest.raises(UsageError, match="may hold your labels"):
+        suggest("next.csv", 9)
+    assert file.read_bytes() == before

@@ -1,0 +1,173 @@
+"""Supervision where labels are few: the teacher answers some rows or none, and the assistant the rest."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tutelage_core.data.gold import Gold, GoldData
+from tutelage_core.data.labels import check_matching
+from tutelage_core.data.rows import row_digest
+from tutelage_core.errors import DataError
+from tutelage_core.metrics import measure
+from tutelage_core.progress import log
+from tutelage_core.tables import Row
+from tutelage_core.tasks import Floats, Task
+from tutelage_trainer.distill.settings import FROM_NAMES, Settings
+from tutelage_trainer.distill.supervision import Supervision
+from tutelage_trainer.labels.assistant import Assistant
+from tutelage_trainer.labels.bias import cautious_shift, label_shares, shift_to_gold, shift_to_shares
+from tutelage_trainer.labels.labeller import Labeller
+from tutelage_trainer.training.dataset import StoredDataset
+from tutelage_trainer.transfer.choosing import shuffled
+from tutelage_trainer.transfer.plan import Plan
+from tutelage_trainer.transfer.rounds import Asked, ask_in_rounds
+
+_CHECKED_ROWS = 200  # of gold, on which the teacher is measured; never more than a quarter of the calls
+
+
+def with_few_labels(
+    base: Supervision,
+    data: GoldData,
+    plan: Plan,
+    teacher: Labeller | None,
+    encoder: Labeller | None,
+    settings: Settings,
+) -> Supervision:
+    """`encoder` is the assistant's. With `settings.calls` it may be missing, and the answers stand alone."""
+    if teacher and settings.calls:
+        checked, unlabeled = rows_to_ask(base, plan, settings.calls, settings.transfer_seed)
+        helper = Assistant(data.task, unlabeled, encoder) if encoder else None
+        base = _from_calls(base, data, teacher, checked, unlabeled, helper, settings)
+        return _from_assistant(base, plan, helper) if helper else base
+    assistant = Assistant(data.task, plan.real, encoder)
+    if teacher and teacher.info.labels:
+        base = _from_encoder_with_names(base, data.task, teacher, plan, assistant, settings)
+    return _from_assistant(base, plan, assistant)
+
+
+def rows_to_ask(base: Supervision, plan: Plan, calls: int, seed: int) -> tuple[list[Row], list[Row]]:
+    """The gold rows that measure the teacher, and the text that the other calls are chosen from."""
+    scored = shuffled(list(dict.fromkeys(base.scored_rows.rows())), seed) if base.scored_rows else []
+    known = set(base.gold.digests()) if base.gold else set()
+    unlabeled = [row for row in plan.real if row_digest(*row[:2]) not in known]
+    if not unlabeled:
+        raise DataError("There is no text for the teacher to label. Give some with --unlabeled.")
+    return scored[: min(_CHECKED_ROWS, calls // 4)], shuffled(unlabeled, seed)
+
+
+def _from_assistant(base: Supervision, plan: Plan, assistant: Assistant) -> Supervision:
+    """The assistant labels the transfer set, from the gold rows and what it has learnt of a teacher."""
+    plan.announce(len(plan.rows))
+    points, facts = assistant.points(plan.rows), base.facts
+    if base.dev:
+        logits = assistant.logits(base.gold, assistant.points(base.dev.rows()))
+    else:
+        logits = assistant.logits(base.gold, None)[list(base.scored)]
+    return replace(
+        base,
+        transfer=lambda gold: StoredDataset(plan.rows, assistant.teach(gold, points)),
+        made_from=plan.made_from,
+        assistant_logits=logits if base.scored_against in ("gold", "teacher") else None,
+        facts=lambda: plan.facts() | facts() | {"rows_by_assistant": len(plan.rows)},
+    )
+
+
+def _from_encoder_with_names(
+    base: Supervision, task: Task, labeller: Labeller, plan: Plan, assistant: Assistant, settings: Settings
+) -> Supervision:
+    """The encoder's guesses from the labels' names are the assistant's first labels."""
+    rows, scored = shuffled(plan.real, settings.transfer_seed), base.scored_rows
+    guesses = labeller.label(rows, features=True)
+    on_gold = labeller.label(scored.rows(), features=True).logits if scored else None
+    shift = _shift(task, settings, guesses.logits, np.ones(len(rows), np.float32), scored, on_gold, True)
+    assistant.teach_itself(rows, guesses.logits + shift)
+    if not scored:
+        dev = Gold.of(plan.held_out, task.decide(assistant.logits(None, assistant.points(plan.held_out))))
+        base = replace(base, dev=dev, scored_against="assistant")
+    facts = {"rows": len(rows), "tokens": guesses.tokens} | _shares(task, guesses.logits + shift)
+    return replace(base, identity=labeller.identity, teacher_logits=on_gold, facts=lambda: facts)
+
+
+def _from_calls(
+    base: Supervision,
+    data: GoldData,
+    labeller: Labeller,
+    to_check: list[Row],
+    unlabeled: list[Row],
+    assistant: Assistant | None,
+    settings: Settings,
+) -> Supervision:
+    """Spend `settings.calls`. With no gold rows, the teacher's answers stand in for them."""
+    assert settings.calls
+    task, scored, from_names = data.task, base.scored_rows, labeller.info.kind in FROM_NAMES
+    checked, gold, facts = Asked(), None, dict[str, Any]()
+    if scored and to_check:
+        checked.add(labeller, to_check, [True] * len(to_check))
+    if scored and checked.rows:
+        places = {row: at for at, row in enumerate(scored.rows())}
+        gold = scored.take([places[row] for row in checked.rows])
+        if not from_names:
+            check_matching(task, gold.targets, np.array(checked.logits), data.matching)
+        facts["dev"] = measure(task, np.array(checked.logits), gold.targets)
+        if len(checked.rows) == len(places):
+            by_row = dict(zip(checked.rows, checked.logits, strict=True))
+            base = replace(base, teacher_logits=np.array([by_row[row] for row in scored.rows()]))
+
+    asked = ask_in_rounds(labeller, unlabeled, settings.calls - checked.calls, assistant, base.gold)
+    logits = np.array(asked.logits)
+    weights = assistant.represented(asked.rows) if assistant else np.ones(len(logits), np.float32)
+    shift = _shift(task, settings, logits, weights, gold, np.array(checked.logits), from_names)
+    answers = asked.as_gold(task, shift)
+    facts |= {
+        "rows": len(answers),
+        "calls": checked.calls + asked.calls,
+        "tokens": checked.tokens + asked.tokens,
+    }
+    facts |= {"rows_failed": facts["calls"] - len(answers) - len(checked.rows)}
+    facts |= {"rows_asked": checked.fresh + asked.fresh} | (
+        _shares(task, logits + shift, weights) if from_names else {}
+    )
+
+    if base.gold or base.dev:
+        if assistant:
+            assistant.learn(answers)
+        base = replace(base, transfer=lambda gold: StoredDataset(asked.rows, logits + shift))
+    else:
+        base = _answers_as_gold(answers, asked.drawn, settings)
+    return replace(base, identity=labeller.identity, facts=lambda: facts)
+
+
+def _answers_as_gold(answers: Gold, drawn: list[bool], settings: Settings) -> Supervision:
+    chosen = [digest for digest, fair in zip(answers.digests(), drawn, strict=True) if not fair]
+    folds = settings.cross_validates(len(answers))
+    if not folds and (held := np.flatnonzero(drawn)[: len(answers) // 10].tolist()):
+        rest = np.setdiff1d(np.arange(len(answers)), held).tolist()
+        return Supervision(answers.take(rest), answers.take(held), scored_against="teacher")
+    found = Supervision.of(answers, None, chosen, folds)
+    return replace(found, scored_against="teacher") if found.scored_against == "gold" else found
+
+
+def _shift(
+    task: Task,
+    settings: Settings,
+    logits: Floats,
+    weights: Floats,
+    gold: Gold | None,
+    on_gold: Floats | None,
+    from_names: bool,
+) -> Floats:
+    """For the teacher's bias: from gold rows where there are any, else from the labels' shares."""
+    if from_names and gold and on_gold is not None:
+        if settings.label_shares:
+            log.info("The gold rows correct the teacher's bias, so --label-shares is not used.")
+        return shift_to_gold(task, on_gold, gold)
+    if settings.label_shares:
+        return shift_to_shares(task, logits, weights, label_shares(task, settings.label_shares))
+    return cautious_shift(task, logits, weights) if from_names else np.zeros(len(task.labels), np.float32)
+
+
+def _shares(task: Task, logits: Floats, weights: Floats | None = None) -> dict[str, Any]:
+    answers = task.decide(logits)
+    marks = np.eye(len(task.labels))[answers] if answers.ndim == 1 else answers
+    return {"shares": dict(zip(task.labels, np.average(marks, 0, weights).tolist(), strict=True))}

@@ -1,0 +1,122 @@
+"""What a student learns from and is scored on, by the kind of teacher that a run has."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from tutelage_core.data.gold import Gold, GoldData
+from tutelage_core.data.labeled import Identity, LabeledSet
+from tutelage_core.data.rows import row_digest
+from tutelage_core.errors import DataError
+from tutelage_core.progress import log
+from tutelage_core.student.words import words_key_of
+from tutelage_core.tables import Row
+from tutelage_core.tasks import Floats
+from tutelage_proto.blocking import TeacherClient
+from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.labels.checks import dev_rows_trained_on
+from tutelage_trainer.labels.datasets import LabeledDataset, TransferSet, hold_out
+from tutelage_trainer.labels.labeller import Labeller
+from tutelage_trainer.training.dataset import Dataset, Without
+from tutelage_trainer.training.fit import rows_reached
+from tutelage_trainer.transfer.plan import Plan
+
+_FEWEST_DRAWN = 10
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """With no `dev`, the student is cross-validated on the `gold` rows that are `scored`."""
+
+    gold: Gold | None
+    dev: Gold | None
+    scored: Sequence[int] = ()
+    scored_against: Literal["gold", "teacher", "assistant", "train"] = "gold"
+    # The labelled text, from the gold rows that a student may see. An assistant's labels depend on them.
+    transfer: Callable[[Gold | None], Dataset | None] = lambda gold: None
+    made_from: Mapping[Row, Row] = field(default_factory=dict)
+    identity: Identity | None = None
+    teacher_logits: Floats | None = None  # of `scored_rows`, as are the assistant's
+    assistant_logits: Floats | None = None
+    facts: Callable[[], dict[str, Any]] = lambda: {"rows": 0, "tokens": 0}  # known once all is labelled
+    chosen: int = 0  # of `scored_rows`, those that were chosen and not drawn
+
+    @classmethod
+    def of(cls, gold: Gold | None, dev: Gold | None, chosen: Collection[bytes], folds: bool) -> "Supervision":
+        """Scores come from drawn rows, and from those whose digests are `chosen` only for want of others."""
+        picked = set(chosen)
+        if dev or not gold:
+            return cls(gold, dev, chosen=sum(digest in picked for digest in dev.digests()) if dev else 0)
+        if not folds or len(set(gold.digests())) < 3:
+            return cls(gold, gold, scored_against="train")
+        drawn = [at for at, digest in enumerate(gold.digests()) if digest not in picked]
+        if len(drawn) >= min(_FEWEST_DRAWN, len(gold)):
+            return cls(gold, None, drawn)
+        return cls(gold, None, range(len(gold)), chosen=len(gold) - len(drawn))
+
+    @property
+    def scored_rows(self) -> Gold | None:
+        return self.dev or (self.gold.take(self.scored) if self.gold else None)
+
+    def transfer_without(self, gold: Gold, held: Gold) -> Dataset | None:
+        """For a fold: with no trace of the `held` rows' text, which a student would learn by heart."""
+        if not (dataset := self.transfer(gold)):
+            return None
+        digests = set(held.digests())
+        rest = Without(dataset, lambda row: row_digest(*self.made_from.get(row, row)[:2]) in digests)
+        return rest if rest.size else None
+
+
+def from_teacher(
+    base: Supervision,
+    data: GoldData,
+    teacher: TeacherClient,
+    labeller: Labeller,
+    plan: Plan,
+    settings: Settings,
+    stack: ExitStack,
+) -> Supervision:
+    """The teacher labels the whole transfer set, in the background for as long as `stack` is open."""
+    scored = None if base.scored_against == "train" else base.scored_rows
+    on_dev = labeller.label(scored.rows() if scored else plan.held_out, timed=True)
+    if not scored:
+        dev = Gold.of(plan.held_out, data.task.decide(on_dev.logits))
+        base = replace(base, dev=dev, scored_against="teacher")
+    rows = plan.rows[: rows_reached(settings, len(plan.rows), has_gold=base.gold is not None)]
+    plan.announce(len(rows))
+    facts = plan.facts() | {"rows": len(rows), "size_bytes": teacher.info().size_bytes}
+    facts["dev_rows_trained_on"] = dev_rows_trained_on(teacher, scored)
+    facts["rows_asked"] = labeller.announce(rows, settings.feature_weight > 0)
+    rate = labeller.store.tokens_per_second
+    facts["rows_per_second"] = rate and rate * len(on_dev.logits) / on_dev.tokens
+    dataset = TransferSet(rows)
+    stack.enter_context(dataset.fetching(labeller, settings.seed, settings.feature_weight > 0))
+    return replace(
+        base,
+        transfer=lambda gold: dataset,
+        made_from=plan.made_from,
+        identity=labeller.identity,
+        teacher_logits=np.asarray(on_dev.logits),
+        facts=lambda: facts | {"tokens": dataset.tokens},
+    )
+
+
+def from_labeled_set(base: Supervision, data: GoldData, labeled: LabeledSet, rules: int) -> Supervision:
+    if labeled.identity.task.pairs != data.task.pairs:
+        raise DataError(f"{labeled.folder} and the gold rows must both be pairs, or both single texts.")
+    if base.scored_against == "train" or not base.scored_rows:
+        dev, logits = hold_out(labeled, data.task)
+        base = replace(base, dev=dev, teacher_logits=logits, scored_against="teacher")
+    key = row_digest if rules > 1 else words_key_of
+    in_dev = {key(*row[:2]) for row in base.dev.rows()} if base.dev else set()
+    filled = Without(LabeledDataset(labeled), lambda row: not row.text.strip())
+    dataset = Without(filled, lambda row: key(*row[:2]) in in_dev)
+    if not dataset.size:
+        raise DataError(f"{labeled.folder} has no text besides the dev rows. Label more text.")
+    log.info("Training on %s rows of %s.", f"{dataset.size:,}", labeled.folder)
+    facts = {"rows": dataset.size, "tokens": labeled.tokens}
+    facts["dev_rows_left_out"] = filled.size - dataset.size if data.dev else 0
+    return replace(base, transfer=lambda gold: dataset, identity=labeled.identity, facts=lambda: facts)
