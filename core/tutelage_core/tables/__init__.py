@@ -1,8 +1,8 @@
 """The one reader of users' files.
 
 `sources` turns a path, glob, folder or Hub address into parts, and `streams` a part into lines. `formats`
-opens each part as a table, with a module for each format. `headers` and `columns` say which cells are text
-and label, and `reading` joins them. docs/data.md states the principles that all of them follow.
+opens each part as a table, with a module for each format. `headers`, `columns` and `headerless` say which
+cells are text and label, and `reading` joins them. docs/data.md states the principles that they follow.
 
 A corpus is read faster by `batches`. `kept` puts new fields beside a batch's own, and `writing` writes them.
 """

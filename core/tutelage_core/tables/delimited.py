@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from tutelage_core.errors import DataError
-from tutelage_core.tables import columns, headers
+from tutelage_core.tables import columns, headerless, headers
 from tutelage_core.tables.cells import runs_as_formula
 from tutelage_core.tables.limits import MOST_COLUMNS, clipped, take_head, too_wide
 from tutelage_core.tables.quoting import first_width, quotes_cells, split_line, split_loosely, split_rows
@@ -64,7 +64,7 @@ def open_delimited(lines: Iterator[str], file: str, usual: str, request: Request
     body = rows(chain(head[start:], lines))
     if cells is None:
         sample = [row[:width] for _, row in rows(head[start:])]
-        names, chosen = columns.by_position(sample, request, f"{place} {start + 1}")
+        names, chosen = headerless.by_position(sample, request, f"{place} {start + 1}")
     else:
         names, chosen = cells, columns.by_name(cells, request, f"{place} {start}")
     _warn_of_escapes(rows(head[start:]), head, place)
@@ -110,7 +110,7 @@ def _find_separator(head: list[str], usual: str, request: Request, file: str) ->
         if not _is_punctuation(lines, separator):
             if len(rows) > 2:
                 return separator
-        elif len(rows[0]) == 2 and columns.has_label_column(rows):
+        elif len(rows[0]) == 2 and headerless.has_label_column(rows):
             raise DataError(
                 f"{file} has no header, and {lines[0]!r:.60} could be one text, or a label and a text. "
                 "Give --layout lines for whole lines, or the text's position, such as --text-column 2."
@@ -130,8 +130,8 @@ def shown_separator(head: list[str], request: Request) -> str | None:
         words = separator == "\t" and len(rows) > 1 and all(len(row[0].split()) == 1 for row in rows)
         if (
             len(rows[0]) == 2
-            and (words or columns.has_label_column(rows))
-            and columns.label_position(rows) is not None
+            and (words or headerless.has_label_column(rows))
+            and headerless.label_position(rows) is not None
         ):
             return separator
     return None

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from tutelage_core.errors import DataError
 from tutelage_core.tables.cells import is_number
-from tutelage_core.tables.columns import Rows, filled, known_roles, plain_name, reads_as_labels, stands_out
+from tutelage_core.tables.columns import Rows, filled, known_roles, plain_name
+from tutelage_core.tables.headerless import reads_as_labels, stands_out
 from tutelage_core.tables.records import Request
 
 log = logging.getLogger("tutelage")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tutelage_core.errors import DataError, TutelageError
-from tutelage_core.tables import columns, headers, limits
+from tutelage_core.tables import columns, headerless, headers, limits
 from tutelage_core.tables.cells import as_text
 from tutelage_core.tables.limits import HEAD_ROWS
 from tutelage_core.tables.records import Request, Table
@@ -40,7 +40,7 @@ def open_workbook(part: Path, request: Request) -> Table | None:
         return [row[at] if at < len(row) else "" for at in used]
 
     if header is None:
-        names, chosen = columns.by_position([cut(row) for row in sample], request, f"{place} 1")
+        names, chosen = headerless.by_position([cut(row) for row in sample], request, f"{place} 1")
     else:
         names = [name.strip() for name in cut(head[header])]
         chosen = columns.by_name(names, request, f"{place} {start}")
