@@ -1,9 +1,13 @@
 """`tutelage label` through the client: every input row once, whatever stops the job."""
 
 import gzip
+import json
+import shutil
 import subprocess
 import sys
+from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,9 +15,10 @@ import pytest
 
 from tests.fake_engine import FakeEngine, expected
 from tests.servers import serve_engine, until
-from tutelage.workflows.label.corpus import Corpus, Reading
-from tutelage.workflows.label.job import LabelJob, label
-from tutelage.workflows.label.local import open_local
+from tutelage.workflows import label as workflow
+from tutelage.workflows.corpus.labellers import open_local
+from tutelage.workflows.corpus.parts import Corpus, Reading
+from tutelage.workflows.label import LabelJob, label
 from tutelage.workflows.options import TeacherOptions
 from tutelage_core.data.labeled import LabeledSet, part_path
 from tutelage_core.errors import DataError, UsageError
@@ -210,3 +215,62 @@ def test_other_tasks(task, column, tmp_path, out):
     assert pairs == (["it moves", "it flies"] if task.pairs else None)
     np.testing.assert_array_equal(logits, expected(asked, len(task.labels)))
     assert pq.read_table(out)[column].to_pylist() == task.name(task.decide(logits))
+
+
+def test_parts_are_cut_by_bytes_too(url, corpus, out, monkeypatch):
+    monkeypatch.setattr(workflow, "PART_BYTES", 200)
+    labeled = run(url, corpus, out).labeled
+    assert_complete(out)
+    parts = [labeled.read(piece)[0] for piece in range(labeled.pieces)]
+    assert all(len("".join(texts[:-1]).encode()) < 200 for texts in parts) and len(parts) == 9
+    assert json.loads((out / "_labeled.json").read_text())["format_version"] == 2
+    part_path(out, 7).unlink()
+    assert run(url, corpus, out).fresh_rows == len(parts[7])
+    assert_complete(out)
+
+
+def test_a_released_job_goes_on_with_its_own_parts(url, corpus, out, monkeypatch):
+    monkeypatch.setattr(workflow, "PART_BYTES", 200)
+    shutil.copytree(Path(__file__).parents[1] / "frozen" / "label-job-v1", out)
+    assert run(url, corpus, out).fresh_rows == 100 - 16
+    assert_complete(out)
+
+
+def test_ids_are_kept_with_one_type_in_all_parts(url, tmp_path, out):
+    rows = [{"id": at, "text": text, "label": "old", "none": {}} for at, text in enumerate(TEXTS)]
+    rows[-1] |= {"id": 0.5, "meta": {"tags": ["a"]}}
+    (source := tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert run(url, source, out, keep=True).labeled.read(0)[0] == TEXTS[:16]
+    assert_complete(out)
+    table = pq.read_table(out).to_pydict()
+    assert list(table)[-5:] == ["fingerprint", "id", "input_label", "none", "meta"]
+    assert (table["id"], table["meta"]) == ([*range(99), 0.5], [None] * 99 + [{"tags": ["a"]}])
+    source.write_text(source.read_text().replace('"id": 7,', '"id": 700,'))
+    with pytest.raises(UsageError, match="input_digest"):
+        run(url, source, out, keep=True)
+
+
+def test_plain_text_has_nothing_more_to_keep(url, corpus, out):
+    run(url, corpus, out, keep=True)
+    assert pq.read_table(out).column_names[-1] == "fingerprint"
+
+
+def test_fields_that_fit_no_column_are_found_before_the_teacher_is_asked(tmp_path, out):
+    (tmp_path / "a.jsonl").write_text('{"text": "a", "id": [1]}\n')
+    (tmp_path / "b.jsonl").write_text('{"text": "a", "id": 1}\n' * 2)
+    engine = FakeEngine()
+    with serve_engine(engine) as server, pytest.raises(DataError, match="leave --keep out"):
+        run(server.url, tmp_path / "*.jsonl", out, keep=True)
+    assert not engine.batches
+
+
+def test_bad_rows_are_skipped_and_the_rest_summed_up(url, tmp_path, out):
+    lines = [json.dumps({"text": text}) for text in TEXTS]
+    (source := tmp_path / "a.jsonl").write_text("\n".join([*lines[:50], "{broken", *lines[50:]]))
+    for _ in range(2):
+        run(url, source, out, bad_rows="skip")
+        assert_complete(out)
+        summary = json.loads((out / "_summary.json").read_text())
+        assert (summary["rows"], summary["skipped"], summary["cut"]) == (100, 1, 1)
+        assert summary["labels"] == Counter(pq.read_table(out)["label"].to_pylist())
+        assert (out / "_bad_rows.log").read_text().count("line 51 is not valid JSON") == 1

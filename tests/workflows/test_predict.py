@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 from tests.tiny_models import reviews
 from tutelage import Student
 from tutelage.cli import app
-from tutelage.workflows import predict as workflow
 from tutelage_core.errors import DataError, UsageError
+from tutelage_core.tables import limits
 from tutelage_core.tables.writing import write_rows
 
 TEXTS = [text for text, _ in reviews(6, 5)]
@@ -33,7 +33,7 @@ def save(path, rows):
 
 
 def test_one_prediction_for_each_line_in_order(student_dir, tmp_path, monkeypatch):
-    monkeypatch.setattr(workflow, "_BATCH_ROWS", 4)
+    monkeypatch.setattr(limits, "BATCH_ROWS", 4)
     lines = [*TEXTS, "", "   ", "zzqx", "😀", f"{TEXTS[0]}\u2028{TEXTS[1]}", '"open', "NA"]
     (tmp_path / "a.txt").write_bytes("\r\n".join(lines).encode())
     rows, student = predict(student_dir, tmp_path / "a.txt"), Student.load(student_dir)
@@ -84,7 +84,7 @@ def test_in_csv_no_text_is_a_formula(student_dir, tmp_path):
 
 
 def test_parquet_holds_what_json_does(student_dir, tmp_path, monkeypatch):
-    monkeypatch.setattr(workflow, "_BATCH_ROWS", 4)
+    monkeypatch.setattr(limits, "BATCH_ROWS", 4)
     notes = [None] * 5 + ["=late"]
     source = pyarrow.table({"id": range(6), "text": TEXTS, "note": notes})
     pyarrow.parquet.write_table(source, tmp_path / "a.parquet")

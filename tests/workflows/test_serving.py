@@ -10,7 +10,7 @@ import pytest
 
 from tests.servers import until
 from tests.tiny_models import MAX_LENGTH, reviews
-from tutelage.workflows.label.local import open_local
+from tutelage.workflows.corpus.labellers import open_local
 from tutelage.workflows.options import TeacherOptions
 from tutelage.workflows.teacher import open_teacher, teacher_urls
 from tutelage_core.errors import UsageError

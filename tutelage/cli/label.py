@@ -2,11 +2,12 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Option
 
 from tutelage.cli.flags import flags
+from tutelage.cli.predict import Actors, BadRows, Engine
 from tutelage.workflows.options import TeacherOptions
 from tutelage_core.errors import UsageError
 from tutelage_core.options import build
@@ -20,17 +21,16 @@ def label(
         Option("--input", metavar="PATH", help="A file, folder, glob, hf:// path or -. Repeatable."),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The folder of Parquet parts.")],
-    engine: Annotated[
-        Literal["local", "ray"], Option(help="ray uses the cluster at RAY_ADDRESS, or else this machine.")
-    ] = "local",
-    actors: Annotated[
-        int | None, Option(min=1, help="Ray actors. By default, as many as the cluster holds.")
-    ] = None,
+    keep: Annotated[bool, Option("--keep", help="Keep the input's other fields, such as ids.")] = False,
+    bad_rows: BadRows = "stop",
+    engine: Engine = "local",
+    actors: Actors = None,
     threads: Annotated[
         int | None, Option(min=1, help="CPUs for each actor, or for a teacher given as MODEL.")
     ] = None,
     part_rows: Annotated[
-        int, Option(min=1, max=1_000_000, help="Rows in a part. A stopped job repeats its unfinished parts.")
+        int,
+        Option(min=1, max=1_000_000, help="The most rows in a part. A stopped job repeats unfinished parts."),
     ] = 4096,
     overwrite: Annotated[bool, Option("--overwrite", help="Discard the labels in --out first.")] = False,
     **given: Any,
@@ -39,9 +39,9 @@ def label(
 
     The same command resumes a job that was stopped. `distill --labeled DIR` trains from the result.
     """
-    from tutelage.workflows.label import job
-    from tutelage.workflows.label.local import open_local
-    from tutelage.workflows.label.ray_pool import open_ray
+    from tutelage.workflows import label as workflow
+    from tutelage.workflows.corpus.labellers import open_local
+    from tutelage.workflows.corpus.ray_labeller import open_ray
 
     if actors and engine != "ray":
         raise UsageError("--actors goes with --engine ray.")
@@ -51,7 +51,8 @@ def label(
         if engine == "ray"
         else partial(open_local, options, threads)
     )
-    labeled, fresh_rows = job.label(job.LabelJob(inputs, out, table, part_rows, overwrite), labeller)
+    job = workflow.LabelJob(inputs, out, table, part_rows, overwrite, keep, bad_rows)
+    labeled, fresh_rows = workflow.label(job, labeller)
     print(f"{out} holds {labeled.rows:,} rows ({labeled.tokens:,} tokens); {fresh_rows:,} were labelled now.")
     if labeled.failed:
         print(f"The teacher gave no label for {labeled.failed:,} of them. The column `failed` marks those.")

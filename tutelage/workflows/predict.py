@@ -1,96 +1,158 @@
-"""Streams a file through a student."""
+"""Runs a student over a corpus: into one stream or file, or as a corpus job into a folder of shards."""
 
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+import logging
+import os
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from time import monotonic
+from typing import Literal
 
+from tutelage.workflows.corpus import job
+from tutelage.workflows.corpus.bad_rows import recording
+from tutelage.workflows.corpus.inputs import Shard, find_shards, is_pipe
+from tutelage.workflows.corpus.predictor import Asked, Predictor, read_conditions
+from tutelage.workflows.corpus.ray_pool import on_ray, plan_pool
+from tutelage.workflows.corpus.ray_session import ray_session
+from tutelage.workflows.corpus.shards import ShardWork, ShardWriter, Written
+from tutelage.workflows.corpus.tally import Tally
+from tutelage.workflows.corpus.workers import Count, on_processes
 from tutelage_core.errors import UsageError
-from tutelage_core.progress import progress
-from tutelage_core.student.runtime import Student
-from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
-from tutelage_core.tables.sources import find_parts
-from tutelage_core.tables.streams import STDIN
+from tutelage_core.progress import duration, progress
+from tutelage_core.runtime import usable_cores
+from tutelage_core.student.bundle import Bundle, open_bundle
+from tutelage_core.tables import TableOptions
+from tutelage_core.tables.batches import read_batches
+from tutelage_core.tables.sources import Files, find_parts
 from tutelage_core.tables.writing import Rows, output_format, write_rows
 
-_BATCH_ROWS = 4096
-_BATCH_CHARACTERS = 2_000_000
+log = logging.getLogger("tutelage")
+
+PathLike = str | os.PathLike[str]
+
+_BYTES_A_PROCESS = 4 << 20  # less input is done in the time that a process takes to start
 
 
 @dataclass(frozen=True)
 class PredictOptions:
+    """The flags of `tutelage predict`. With `shards`, `out` is a folder."""
+
     table: TableOptions = field(default_factory=TableOptions)
     out: Path | None = None
     format: str | None = None
     keep: bool = False
     top_k: int | None = None
-    threads: int = 1
+    threads: int | None = None
+    shards: bool = False
+    only: Sequence[str] = ()
+    long: Literal["first", "mean", "max"] = "first"
+    bad_rows: Literal["stop", "skip"] = "stop"
+    engine: Literal["local", "ray"] = "local"
+    actors: int | None = None
+    overwrite: bool = False
 
 
-def predict(student_path: str | Path, source: Source, options: PredictOptions) -> None:
-    """Write one prediction for each row of `source`, in order."""
-    form = output_format(options.out, options.format)
-    student = Student.load(student_path, threads=options.threads)
-    parts = find_parts(source)
-    if options.out and any(options.out.resolve() == part.resolve() for part in parts or []):
-        raise UsageError(f"--out {options.out} is also the input. Name another file.")
-    records = read_records(
-        parts or source,
-        options.table,
-        pairs=student.task.pairs,
-        cells=options.keep,
-        learned=student.manifest.columns,
-    )
-    # Someone who types wants each answer at once.
-    rows = 1 if parts == [STDIN] and sys.stdin.isatty() else _BATCH_ROWS
-    batches = (
-        _answer(student, batch, options.top_k, flat=form != "jsonl") for batch in _batched(records, rows)
-    )
-    [example] = _answer(student, [Record(Row(""), None, "", 0)], None, flat=True)
-    example |= {"labels": [""]} if "labels" in example else {}
-    write_rows(_counted(batches) if options.out else batches, options.out, form, example)
+def predict(student: PathLike, source: PathLike | Sequence[PathLike], options: PredictOptions) -> job.Result:
+    """Write a prediction for each row of `source` that passes, in order."""
+    inputs = [os.fspath(each) for each in ([source] if isinstance(source, str | os.PathLike) else source)]
+    out = options.out
+    if options.engine == "ray" and not options.shards:
+        raise UsageError(
+            "--engine ray writes one shard for each input file. Give a folder, as in --out DIR/."
+        )
+    if options.actors and options.engine != "ray":
+        raise UsageError("--actors goes with --engine ray.")
+    bundle = open_bundle(os.fspath(student))
+    only = read_conditions(options.only, bundle.manifest.task)
+    # A row that passes is of no use without its own fields.
+    keep = options.keep or bool(only)
+    asked = Asked(table=options.table, keep=keep, top_k=options.top_k, only=only, long=options.long)
+    if asked.long != "first" and bundle.manifest.task.pairs:
+        raise UsageError(f"--long {asked.long} splits one text into windows, and this student reads pairs.")
+    if out and options.shards:
+        shards, record = find_shards(inputs, out, options.format), out / job.BAD_ROWS
+        engine = partial(_on_ray if options.engine == "ray" else _on_this_machine, options)
+        work = ShardWork(bundle, asked, shards, out, engine, skip=options.bad_rows == "skip")
+        result = job.run(work, out, overwrite=options.overwrite)
+    else:
+        record = out.with_name(f"_{out.name}.bad_rows.log") if out else Path()
+        result = _into_one(bundle, asked, inputs, options, record)
+    _report(result, bundle, asked, out, record)
+    return result
 
 
-def _batched(records: Iterable[Record], rows: int) -> Iterator[list[Record]]:
-    batch, characters = [], 0
-    for record in records:
-        batch.append(record)
-        characters += len(record.row.text) + len(record.row.pair or "")
-        if len(batch) == rows or characters > _BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
+def _on_this_machine(
+    options: PredictOptions, writer: ShardWriter, shards: list[Shard], count: Count
+) -> Generator[Written]:
+    cores, size = options.threads or usable_cores(), sum(shard.path.stat().st_size for shard in shards)
+    processes = min(cores, len(shards), options.threads or max(1, size // _BYTES_A_PROCESS))
+    return on_processes(replace(writer, threads=cores // processes), shards, processes, count)
 
 
-def _counted(batches: Iterable[Rows]) -> Iterator[Rows]:
-    with progress("Predicting", None) as advance:
-        for batch in batches:
-            yield batch
-            advance(len(batch))
+def _on_ray(
+    options: PredictOptions, writer: ShardWriter, shards: list[Shard], count: Count
+) -> Generator[Written]:
+    with ray_session():
+        import ray
+
+        pool = plan_pool(ray.cluster_resources(), "cpu", options.actors, options.threads)
+        for written in on_ray(replace(writer, threads=pool.cpus), shards.copy, len(shards), pool):
+            count(written.tally.rows)
+            yield written
 
 
-def _answer(student: Student, batch: list[Record], top_k: int | None, *, flat: bool) -> Rows:
-    """`flat` gives each score a column of its own, blank outside the top k."""
-    pairs = [record.row.pair or "" for record in batch] if student.task.pairs else None
-    rows = student.task.predictions(student.logits([record.row.text for record in batch], pairs), top_k)
-    if flat and student.task.kind != "regression":
-        columns = {f"score_{label}": label for label in student.task.labels}
-        for row in rows:
-            scores = row.pop("scores")
-            row.update((column, scores.get(label)) for column, label in columns.items())
-    return [
-        _beside(record.cells, row) if record.cells else row for record, row in zip(batch, rows, strict=True)
-    ]
+def _into_one(
+    bundle: Bundle, asked: Asked, inputs: list[str], options: PredictOptions, record: Path
+) -> job.Result:
+    started, out, tally = monotonic(), options.out, Tally()
+    form, parts = output_format(out, options.format), find_parts(Files(inputs)) or []
+    if out and any(out.resolve() == part.resolve() for part in parts):
+        raise UsageError(f"--out {out} is also the input. Name another file.")
+    predictor = Predictor(bundle, asked)
+    batches = read_batches(parts, predictor.request(skip=options.bad_rows == "skip"))
+    # Reading ahead of a pipe would hold back the answers that its writer may be waiting for.
+    threads = options.threads or (1 if any(map(is_pipe, parts)) else usable_cores())
+
+    def rows() -> Iterator[Rows]:
+        with (
+            progress("Predicting rows", None) if out else nullcontext(lambda rows: None) as advance,
+            recording(record) if out else nullcontext(_warn_of_each) as note,
+        ):
+            for answered in predictor.answers(batches, form, threads):
+                tally.add(answered.tally)
+                note(answered.skipped)
+                advance(answered.tally.rows)
+                yield answered.rows
+
+    write_rows(rows(), out, form, predictor.example)
+    return job.Result(tally, tally.rows, monotonic() - started)
 
 
-def _beside(cells: Mapping[str, Any], prediction: dict[str, Any]) -> dict[str, Any]:
-    """The input's cells, then the prediction. An input column called `label` becomes `input_label`."""
-    row: dict[str, Any] = {}
-    for name, value in cells.items():
-        if name in prediction:
-            while name in prediction or name in cells:
-                name = f"input_{name}"
-        row[name] = value
-    return row | prediction
+def _warn_of_each(messages: Iterable[str]) -> None:
+    for message in messages:
+        log.warning("Skipped: %s", message)
+
+
+def _report(result: job.Result, bundle: Bundle, asked: Asked, out: Path | None, record: Path) -> None:
+    """Beside predictions on standard output, only what they do not show."""
+    tally, task = result.tally, bundle.manifest.task
+    if out or asked.only:
+        rate = f"{result.fresh_rows / result.seconds:,.0f} rows a second"
+        now = "" if result.fresh_rows == tally.rows else f"{result.fresh_rows:,} of them now, "
+        log.info("Scored %s rows, %sin %s (%s).", f"{tally.rows:,}", now, duration(result.seconds), rate)
+        log.info("Wrote %s to %s.", tally.share(tally.written), out or "standard output")
+        for line in tally.spread_lines(task, asked.column):
+            log.info("%s", line)
+    if tally.cut and asked.long == "first":
+        fix = "" if task.pairs else " --long mean or --long max reads them whole."
+        log.warning(
+            "Rows cut at %s words: %s.%s", f"{bundle.manifest.max_length:,}", tally.share(tally.cut), fix
+        )
+    elif tally.cut:
+        log.warning("Rows cut, being too long even for --long %s: %s.", asked.long, tally.share(tally.cut))
+    elif out:
+        log.info("No row was cut.")
+    if tally.skipped:
+        log.warning("Bad rows skipped: %s%s.", f"{tally.skipped:,}", f", listed in {record}" if out else "")

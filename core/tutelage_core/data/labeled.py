@@ -1,8 +1,9 @@
 """A labeled set: the folder of Parquet parts that `label` writes and `distill --labeled` reads.
 
-Part N holds input rows `N * part_rows` onwards, and appears whole or not at all. So the parts that
-exist are all the state that a resumed job needs. Our other files start with `_` or `.`, which
-Parquet readers skip. A part's footer holds a checksum of the whole file.
+Part N holds input rows `N * part_rows` onwards, or from `starts[N]` where long texts made some parts
+shorter. A part appears whole or not at all, so the parts that exist are all the state that a resumed job
+needs. Our other files start with `_` or `.`, which Parquet readers skip. A part's footer holds a checksum
+of the whole file.
 """
 
 import hashlib
@@ -24,6 +25,8 @@ from tutelage_core.storage import atomic, check_format
 from tutelage_core.tasks import Floats, Task
 
 FORMAT_VERSION = 1
+# Only a set with `starts` has this version, so that a release that knows none still reads the others.
+STARTS_FORMAT_VERSION = 2
 MANIFEST = "_labeled.json"
 PIECE_ROWS = 4096  # of a row group, which is what a reader holds in memory
 
@@ -36,6 +39,11 @@ _ANSWERS = {
     "multi_label": ("labels", pa.list_(pa.string())),
     "regression": ("value", pa.float32()),
 }
+# The input's own fields, where they are kept, stay clear of these names.
+COLUMNS = (
+    *("row", "text", "text_pair", "logits", "label", "labels", "value"),
+    *("token_count", "truncated", "failed", "fingerprint"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,23 +63,29 @@ class LabeledManifest:
     input_digest: str
     rows: int
     part_rows: int
+    starts: tuple[int, ...] | None = None
 
     @property
     def parts(self) -> int:
-        return -(-self.rows // self.part_rows)
+        return len(self.starts) if self.starts else -(-self.rows // self.part_rows)
 
     def rows_of(self, number: int) -> range:
+        if self.starts:
+            return range(*(*self.starts[number : number + 2], self.rows)[:2])
         return range(self.rows)[number * self.part_rows : (number + 1) * self.part_rows]
 
     def fields(self) -> dict[str, Any]:
         """As they are stored and digested. A teacher has no rules."""
         fields = asdict(self)
         del fields["teacher"]["task"]["rules"]
+        if self.starts is None:
+            del fields["starts"]
         return fields
 
     def write(self, folder: Path) -> None:
         with atomic(folder / MANIFEST) as scratch:
-            fields = {"format_version": FORMAT_VERSION, **self.fields()}
+            version = STARTS_FORMAT_VERSION if self.starts else FORMAT_VERSION
+            fields = {"format_version": version, **self.fields()}
             scratch.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
@@ -84,7 +98,7 @@ class LabeledManifest:
             )
         try:
             fields = dict(json.loads(path.read_bytes()))
-            check_format(f"The labeled set {folder}", fields.get("format_version"), FORMAT_VERSION)
+            check_format(f"The labeled set {folder}", fields.get("format_version"), STARTS_FORMAT_VERSION)
             return TypeAdapter(cls).validate_python(fields)
         except (OSError, TypeError, ValueError) as error:
             raise FormatError(
@@ -99,6 +113,7 @@ class Part(NamedTuple):
     first_row: int
     texts: list[str]
     pairs: list[str] | None
+    kept: Any = None  # the input's other fields, as an Arrow table
 
     def encode(
         self,
@@ -121,6 +136,7 @@ class Part(NamedTuple):
             "truncated": np.asarray(truncated, np.bool_),
             **({} if failed is None else {"failed": failed}),
             "fingerprint": pa.repeat(teacher.fingerprint, rows),
+            **({} if self.kept is None else {name: self.kept[name] for name in self.kept.column_names}),
         }
         facts = {
             "fingerprint": teacher.fingerprint,
@@ -208,6 +224,21 @@ def _is_consistent(table: pa.Table, manifest: LabeledManifest, number: int, toke
     )
 
 
+def read_answers(path: Path, task: Task) -> tuple[Floats, NDArray[np.bool_]]:
+    """Of a sound part: the logits of the rows that have a label, and which of them were cut."""
+    with pq.ParquetFile(path) as part:
+        table = _answered(part.read(["logits", "truncated", "failed"], use_threads=False))
+    return _logits(table, task), table["truncated"].to_numpy()
+
+
+def _answered(table: pa.Table) -> pa.Table:
+    return table.filter(~table["failed"].to_numpy()) if "failed" in table.column_names else table
+
+
+def _logits(table: pa.Table, task: Task) -> Floats:
+    return np.array(table["logits"].combine_chunks().flatten(), np.float32).reshape(-1, len(task.labels))
+
+
 def _damaged(path: Path) -> FormatError:
     return FormatError(
         f"{path} is missing, damaged, or does not fit {MANIFEST}. "
@@ -258,8 +289,6 @@ class LabeledSet:
                 table = part.read_row_group(group, columns=columns, use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise _damaged(path) from error
-        if "failed" in columns:
-            table = table.filter(~table["failed"].to_numpy())
-        logits = np.array(table["logits"].combine_chunks().flatten(), np.float32)
+        table = _answered(table)
         pairs = table["text_pair"].to_pylist() if self.identity.task.pairs else None
-        return table["text"].to_pylist(), pairs, logits.reshape(len(table), len(self.identity.task.labels))
+        return table["text"].to_pylist(), pairs, _logits(table, self.identity.task)

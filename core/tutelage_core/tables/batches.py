@@ -12,7 +12,7 @@ from tutelage_core.tables import limits
 from tutelage_core.tables.json_lines import read_blocks, reads_in_blocks
 from tutelage_core.tables.parquet import arrow_tables
 from tutelage_core.tables.reading import distinct_names, open_tables, row_of
-from tutelage_core.tables.records import Batch, Request, Row, Table
+from tutelage_core.tables.records import BadRowError, Batch, Request, Row, Table
 from tutelage_core.tables.sources import Files
 from tutelage_core.tables.streams import STDIN, UNDECODED, not_text
 from tutelage_core.terminal import printable
@@ -25,9 +25,12 @@ def read_batches(parts: Sequence[Path], request: Request) -> Iterator[Batch]:
     """
     skipped: list[str] = []
     request = request if request.skipped is None else replace(request, skipped=skipped)
-    for batch in _batches(parts, request, skipped):
-        yield replace(batch, skipped=tuple(skipped))
-        skipped.clear()
+    try:
+        for batch in _batches(parts, request, skipped):
+            yield replace(batch, skipped=tuple(skipped))
+            skipped.clear()
+    except BadRowError as error:
+        raise DataError(f"{error} To pass over such rows, give --bad-rows skip.") from None
     if skipped:
         yield replace(_collect([], request), skipped=tuple(skipped))
 

@@ -58,6 +58,10 @@ class TableOptions:
             object.__setattr__(self, "text_column", None)
 
 
+class BadRowError(DataError):
+    """One row is broken, and those after it could still be read."""
+
+
 @dataclass(frozen=True)
 class Request:
     """What one reading needs. With `pairs=None` the file says whether its rows are pairs.
@@ -75,7 +79,7 @@ class Request:
 
     def bad_row(self, error: DataError) -> None:
         if self.skipped is None:
-            raise error from None
+            raise BadRowError(*error.args) from None
         self.skipped.append(str(error))
 
 

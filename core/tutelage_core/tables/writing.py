@@ -270,7 +270,8 @@ def arrow_table(batch: Rows) -> Any:
 
     def column(values: list[Any]) -> Any:
         try:
-            return pa.array(values)
+            array = pa.array(values)
+            return pa.nulls(len(array)) if array.type == pa.struct([]) else array  # Parquet has no `{}`
         except (pa.ArrowException, OverflowError):  # a column of several types
             return pa.array([None if value is None else _as_string(value) for value in values])
 

@@ -55,8 +55,8 @@ def test_a_set_with_failed_rows_opens_without_them():
 
 
 def test_a_newer_format_is_refused_by_name(folder):
-    (folder / MANIFEST).write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(FormatError, match="format version 2"):
+    (folder / MANIFEST).write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(FormatError, match="format version 3"):
         LabeledSet(folder)
 
 
@@ -119,3 +119,12 @@ def test_a_large_part_is_read_in_pieces(tmp_path):
     texts, _, tail = LabeledSet(tmp_path).read(1)
     assert texts == part.texts[-5:]
     np.testing.assert_array_equal(tail, logits[-5:])
+
+
+def test_format_2_opens_with_its_uneven_parts():
+    labeled = LabeledSet(FROZEN.with_name("labeled-v2"))
+    assert [labeled.read(piece)[0] for piece in range(labeled.pieces)] == [
+        ["a very long text"],
+        ["a", "b"],
+        ["c"],
+    ]

@@ -1,11 +1,11 @@
 """Labels parts through the client, from a served teacher, its replicas, or a model started for the job."""
 
-from collections import deque
 from collections.abc import Generator, Iterator, Set
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Protocol
 
-from tutelage.workflows.label.corpus import Corpus
+from tutelage.workflows.corpus.parts import Corpus
+from tutelage.workflows.corpus.workers import on_threads
 from tutelage.workflows.options import TeacherOptions
 from tutelage.workflows.teacher import open_teacher
 from tutelage_core.data.labeled import Identity, Part
@@ -14,6 +14,13 @@ from tutelage_trainer.labels.labeller import identify
 
 # The teacher works on the next part while the last is written and the one after is read.
 _PARTS_IN_FLIGHT = 2
+
+
+class PartLabeller(Protocol):
+    teacher: Identity
+
+    def label(self, corpus: Corpus, wanted: Set[int], teacher: Identity) -> Generator[tuple[int, bytes]]:
+        """The number and the Parquet file of each wanted part, in any order."""
 
 
 class ClientLabeller:
@@ -27,18 +34,7 @@ class ClientLabeller:
             marks = answers.token_counts, answers.truncated, answers.failed
             return part.number, part.encode(teacher, answers.logits, *marks)
 
-        pool = ThreadPoolExecutor(_PARTS_IN_FLIGHT)
-        ahead: deque[Future[tuple[int, bytes]]] = deque()
-        try:
-            for part in corpus.parts(wanted):
-                ahead.append(pool.submit(ask, part))
-                if len(ahead) > _PARTS_IN_FLIGHT:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
-        finally:
-            # Ctrl-C must not wait for the teacher. Closing the client ends the calls under way.
-            pool.shutdown(wait=False, cancel_futures=True)
+        return on_threads(ask, corpus.parts(wanted), _PARTS_IN_FLIGHT)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""`label --engine ray` on a real local Ray."""
+"""`--engine ray`, of `label` and `predict`, on a real local Ray."""
 
 import ipaddress
+import json
 import os
 import socket
 import subprocess
@@ -8,21 +9,24 @@ import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from tests.runs import command
 from tests.tiny_models import reviews
-from tutelage.workflows.label import ray_pool
-from tutelage.workflows.label.job import LabelJob, label
-from tutelage.workflows.label.local import open_local
-from tutelage.workflows.label.ray_pool import Pool, open_ray, plan_pool
-from tutelage.workflows.label.ray_session import ray_session
+from tutelage.workflows.corpus import ray_labeller
+from tutelage.workflows.corpus.labellers import open_local
+from tutelage.workflows.corpus.ray_labeller import open_ray
+from tutelage.workflows.corpus.ray_pool import Pool, plan_pool
+from tutelage.workflows.corpus.ray_session import ray_session
+from tutelage.workflows.label import LabelJob, label
 from tutelage.workflows.options import TeacherOptions
 from tutelage_core.data.labeled import part_path
-from tutelage_core.errors import ModelError, TeacherChangedError, UsageError
+from tutelage_core.errors import DataError, ModelError, TeacherChangedError, UsageError
 
 
 @pytest.fixture(scope="module")
@@ -73,15 +77,15 @@ def test_a_cluster_finishes_what_the_local_engine_began(address, local, teacher_
 def test_a_killed_actor_loses_and_doubles_nothing(address, local, teacher_dir, tmp_path, monkeypatch):
     killed = tmp_path / "killed"
 
-    class Doomed(ray_pool.Actor):
-        def __call__(self, batch):
-            files = super().__call__(batch)
-            if files["number"] == [2] and not killed.exists():
+    class Doomed(ray_labeller.PartTeacher):
+        def __call__(self, part):
+            done = super().__call__(part)
+            if part.number == 2 and not killed.exists():
                 killed.touch()
                 psutil.Process().kill()
-            return files
+            return done
 
-    monkeypatch.setattr(ray_pool, "Actor", Doomed)
+    monkeypatch.setattr(ray_labeller, "PartTeacher", Doomed)
     job = replace(local, out=tmp_path / "labeled")
     assert label(job, partial(open_ray, TeacherOptions(teacher=str(teacher_dir)), 1)).fresh_rows == 300
     assert killed.exists()
@@ -107,6 +111,23 @@ def test_a_bad_model_is_a_plain_error(address, tmp_path):
     ):
         pass
     assert "Traceback" not in str(caught.value)
+
+
+def test_predict_writes_on_ray_what_it_writes_here(address, tmp_path):
+    student, corpus = Path(__file__).parents[1] / "frozen" / "bundles-v1" / "bow", tmp_path / "corpus"
+    corpus.mkdir()
+    for seed in range(3):
+        lines = [json.dumps({"id": at, "text": text}) for at, (text, _) in enumerate(reviews(50, seed))]
+        (corpus / f"{seed}.jsonl").write_text("\n".join([*lines, "{broken"]))
+    with pytest.raises(DataError, match=r"\A\S*jsonl, line 51"):
+        command("predict", student, corpus, "--out", tmp_path / "stopped", "--engine", "ray", "--actors", 1)
+    for engine in ("local", "ray"):
+        flags = ["--only", "positive", "--bad-rows", "skip", "--engine", engine]
+        command("predict", student, corpus, "--out", tmp_path / engine, *flags)
+    here, there = (
+        {path.name: path.read_text() for path in (tmp_path / name).glob("[!.]*")} for name in ("local", "ray")
+    )
+    assert here == there and json.loads(there["_summary.json"])["rows"] == 150
 
 
 def test_a_local_ray_is_private(address):
@@ -135,27 +156,14 @@ def test_a_local_ray_is_private(address):
     ],
 )
 def test_the_pool_follows_the_cluster(resources, options, actors, pool):
-    assert (
-        plan_pool(
-            resources,
-            TeacherOptions(teacher_device=options.get("device", "auto")),
-            actors,
-            options.get("threads"),
-        )
-        == pool
-    )
+    assert plan_pool(resources, options.get("device", "auto"), actors, options.get("threads")) == pool
 
 
 @pytest.mark.parametrize(("options", "actors"), [({"device": "cuda"}, None), ({"threads": 4}, None), ({}, 3)])
 def test_a_pool_that_would_wait_for_ever_is_refused(options, actors, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     with pytest.raises(UsageError, match="too few"):
-        plan_pool(
-            {"CPU": 2},
-            TeacherOptions(teacher_device=options.get("device", "auto")),
-            actors,
-            options.get("threads"),
-        )
+        plan_pool({"CPU": 2}, options.get("device", "auto"), actors, options.get("threads"))
 
 
 def test_addresses_that_cannot_work_are_refused(teacher_url, monkeypatch):

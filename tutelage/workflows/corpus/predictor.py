@@ -1,0 +1,140 @@
+"""The one place where a student's scores become the rows that `predict` writes."""
+
+import math
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from tutelage_core.student.scoring import Scorer
+
+from tutelage.workflows.corpus.tally import Tally
+from tutelage.workflows.corpus.workers import on_threads
+from tutelage_core.column_names import ColumnNames
+from tutelage_core.data.labels import label_key, list_labels
+from tutelage_core.errors import UsageError
+from tutelage_core.student.bundle import Bundle
+from tutelage_core.tables.kept import Fields, beside
+from tutelage_core.tables.records import Batch, Request, TableOptions
+from tutelage_core.tables.writing import Rows, arrow_table
+from tutelage_core.tasks import Floats, Task
+
+
+class Condition(NamedTuple):
+    """A row passes if its score in the column is `least` or more; without that, if this is its label."""
+
+    column: int
+    least: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    """All that decides the output, beside the student and the input."""
+
+    table: TableOptions = TableOptions()
+    keep: bool = False
+    top_k: int | None = None
+    only: tuple[Condition, ...] = ()
+    long: Literal["first", "mean", "max"] = "first"
+
+    @property
+    def column(self) -> int | None:
+        """Of the one label that the user looks for."""
+        columns = {each.column for each in self.only}
+        return columns.pop() if len(columns) == 1 else None
+
+
+def read_conditions(given: Sequence[str], task: Task) -> tuple[Condition, ...]:
+    """From `--only LABEL[=SCORE]`. A label may itself hold `=`."""
+    columns = {label_key(label): at for at, label in enumerate(task.labels)}
+    columns |= {"value": 0} if task.kind == "regression" else {}
+
+    def read(text: str) -> Condition:
+        name, _, score = (text, "", None) if label_key(text) in columns else text.rpartition("=")
+        if task.kind == "regression" and (score is None or label_key(name) not in columns):
+            raise UsageError(
+                "This student predicts a value. Give the lowest to keep, as in --only value=3.5."
+            )
+        if label_key(name) not in columns:
+            known = list_labels(task.labels)
+            raise UsageError(
+                f"--only {text}: the student has no label {name or text!r}. Its labels are {known}."
+            )
+        try:
+            least = None if score is None else float(score)
+        except ValueError:
+            least = math.nan
+        if least is not None and not (math.isfinite(least) if task.kind == "regression" else 0 <= least <= 1):
+            wanted = "a number" if task.kind == "regression" else "a score from 0 to 1"
+            raise UsageError(f"--only {text}: give {wanted} after the =, as in --only {name}=0.9.")
+        return Condition(task.labels.index(name) if name in task.labels else columns[label_key(name)], least)
+
+    return tuple(map(read, given))
+
+
+class Answered(NamedTuple):
+    rows: Rows
+    tally: Tally
+    skipped: Sequence[str]
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle, asked: Asked) -> None:
+        self._task, self._asked = bundle.manifest.task, asked
+        self._scorer, self._learned = Scorer(bundle), bundle.manifest.columns or ColumnNames()
+        # Gives the types of the columns that may be blank throughout.
+        blank = Batch([""], [""] if self._task.pairs else None)
+        [example] = self._fields(blank, [0], self._score(blank)[0], flat=True)
+        typed = {"label": "", "labels": [""]}
+        self.example = {
+            name: typed.get(name, 0.0 if value is None else value) for name, value in example.items()
+        }
+
+    def request(self, *, skip: bool) -> Request:
+        """How its input is to be read."""
+        asked = self._asked
+        return Request(asked.table, False, self._task.pairs, asked.keep, self._learned, [] if skip else None)
+
+    def answers(self, batches: Iterable[Batch], form: str, threads: int) -> Generator[Answered]:
+        """For each batch in turn, what the writer of the format `form` takes."""
+        answer, rows = partial(self._answer, form=form), 0
+        for each in on_threads(answer, batches, threads) if threads > 1 else map(answer, batches):
+            rows += each.tally.rows
+            yield each
+        if not rows and form != "jsonl":
+            yield Answered(arrow_table([self.example]).slice(0, 0), Tally(), ())
+
+    def _answer(self, batch: Batch, form: str) -> Answered:
+        logits, cut = self._score(batch)
+        rows = self._passing(logits)
+        tally = Tally.of(self._task, logits, cut, self._asked.column)
+        tally.written, tally.skipped = len(rows), len(batch.skipped)
+        fields = self._fields(batch, rows, logits[rows], flat=form != "jsonl")
+        return Answered(beside(batch, rows, fields, form, self.example), tally, batch.skipped)
+
+    def _score(self, batch: Batch) -> tuple[Floats, Any]:
+        return self._scorer.score(batch.texts, batch.pairs, long=self._asked.long, toward=self._asked.column)
+
+    def _passing(self, logits: Floats) -> list[int]:
+        task, only = self._task, self._asked.only
+        passes = np.full(len(logits), not only)
+        for column, least in only:
+            if least is None:
+                answers = task.decide(logits)
+                chosen = answers[:, column] == 1 if answers.ndim == 2 else answers == column
+                passes |= chosen & ~task.abstains(logits)
+            else:
+                passes |= task.scores(logits)[:, column].astype(np.float64) >= least  # as it is written
+        return list(np.flatnonzero(passes).tolist())
+
+    def _fields(self, batch: Batch, rows: Sequence[int], logits: Floats, *, flat: bool) -> list[Fields]:
+        """For those `rows` of the batch. `flat` gives each score a column, blank outside the top k."""
+        task = self._task
+        predictions = task.predictions(logits, self._asked.top_k)
+        if flat and task.kind != "regression":
+            columns = {f"score_{label}": label for label in task.labels}
+            for fields in predictions:
+                scores = fields.pop("scores")
+                fields.update((column, scores.get(label)) for column, label in columns.items())
+        return predictions
