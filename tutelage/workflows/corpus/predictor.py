@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from tutelage_core.student.scoring import Scorer
 
 from tutelage.workflows.corpus.tally import Tally
 from tutelage.workflows.corpus.workers import on_threads
@@ -15,6 +14,7 @@ from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.labels import label_key, list_labels
 from tutelage_core.errors import UsageError
 from tutelage_core.student.bundle import Bundle
+from tutelage_core.student.scoring import Scorer
 from tutelage_core.tables.kept import Fields, beside
 from tutelage_core.tables.records import Batch, Request, TableOptions
 from tutelage_core.tables.writing import Rows, arrow_table
