@@ -33,6 +33,10 @@ class ModelError(UsageError):
     """A model cannot be loaded, or cannot run as asked."""
 
 
+class NotAStudentError(ModelError):
+    """The Hub gives no student under a name, which may be that of another kind of model."""
+
+
 class FormatError(UsageError):
     """A file of ours is damaged, or was written by a newer release."""
 

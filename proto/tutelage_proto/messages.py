@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tutelage_core.errors import NoAnswerError, UsageError
-from tutelage_core.tasks import Floats, Task, TaskKind
+from tutelage_core.tasks import Floats, Rule, Task, TaskKind
 
 CLIENT_HEADER = "x-client-id"
 REQUEST_HEADER = "x-request-id"
+STUDENT_HEADER = "x-student-id"
 
 TeacherKind = Literal["classifier", "student", "encoder", "nli", "llm"]
 
@@ -110,6 +111,7 @@ class ClassifyRequest(BaseModel):
     texts: Texts
     text_pairs: Texts | None = Field(None, description="The second text of each row.")
     top_k: int | None = Field(None, ge=1, description="Keep only this many of each row's `scores`.")
+    explain: bool = Field(False, description="Also give each word's weight. Only a student can.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -134,20 +136,32 @@ class LogitsReply(BaseModel):
     )
 
 
+class WordWeight(BaseModel):
+    word: str
+    weight: float = Field(description="How far the label's log-odds, or the value, fall without the word.")
+
+
+class Explanation(BaseModel):
+    label: str
+    words: list[WordWeight]
+    pair_words: list[WordWeight] | None = None
+
+
 class _Prediction(BaseModel):
+    explanation: Explanation | None = Field(None, description="The student's; present when asked for.")
     answered_by: Literal["student", "teacher"] | None = Field(
         None, description="Present when the server runs with `--fallback`."
     )
 
 
 class SingleLabelPrediction(_Prediction):
-    label: str
+    label: str | None = Field(description="Null where a student abstains.")
     score: float
     scores: dict[str, float]
 
 
 class MultiLabelPrediction(_Prediction):
-    labels: list[str]
+    labels: list[str] | None = Field(description="Null where a student abstains.")
     scores: dict[str, float]
 
 
@@ -164,6 +178,7 @@ class FailedPrediction(BaseModel):
 
 class ClassifyReply(BaseModel):
     predictions: list[SingleLabelPrediction | MultiLabelPrediction | RegressionPrediction | FailedPrediction]
+    student: str | None = Field(None, description="The id of the student that answered, if one did.")
 
 
 class Limits(BaseModel):
@@ -201,6 +216,8 @@ class Info(BaseModel):
     instruction: str | None = Field(None, description="From the file of `--labels`.")
     template: str | None = Field(None, description="The words around each label, which stands at `{}`.")
     prompt: str | None = Field(None, description="An LLM's whole prompt; the row stands at `{text}`.")
+    student: str | None = Field(None, description="A student's id, which also covers its rules.")
+    rules: list[Rule] | None = Field(None, description="Those that `tutelage threshold` gave a student.")
 
     def check_labels(self) -> None:
         check_labels(self.labels)

@@ -43,6 +43,15 @@ class Fallback:
         if self._task.kind == "regression":
             raise UsageError("--fallback needs a confidence, and a regression student gives none.")
         threshold = manifest.fallback_threshold if options.threshold is None else options.threshold
+        if (own := self._task.abstains_under) is not None:
+            if options.threshold is not None:
+                raise UsageError(
+                    "This student abstains by a rule, and --fallback passes on exactly those rows. "
+                    "Leave out --fallback-threshold."
+                )
+            threshold = own
+        elif self._task.rules:
+            log.warning("The student's promise does not cover the rows that the teacher answers.")
         if threshold is None:
             threshold = _UNSUGGESTED_THRESHOLD
             log.warning("This student carries no suggested threshold. Choose one with --fallback-threshold.")

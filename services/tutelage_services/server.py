@@ -1,4 +1,4 @@
-"""The serving process: listen at once, load in the background, and finish accepted work on a signal."""
+"""The serving process: it listens at once, loads in the background, and reloads or drains on a signal."""
 
 import asyncio
 import gc
@@ -24,6 +24,7 @@ from tutelage_services.listener import url_of
 from tutelage_services.service import Service
 from tutelage_services.settings import ServerOptions
 from tutelage_services.teachers.base import Teacher
+from tutelage_services.teachers.student import StudentTeacher
 
 log = logging.getLogger("tutelage")
 
@@ -46,6 +47,8 @@ class Server(uvicorn.Server):
         self.ready = threading.Event()
         self._starting: asyncio.Task[None] | None = None
         self._accepting: asyncio.Task[None] | None = None
+        self._reloading: asyncio.Task[None] | None = None
+        self._hung_up = asyncio.Event()
         keys = Keys(options.api_key, options.keys_file)
         if not keys and not is_loopback(listener.getsockname()[0]):
             log.warning(
@@ -93,21 +96,12 @@ class Server(uvicorn.Server):
         connect = partial(Connection, config=self.config, server_state=self.server_state, app_state={})
         self._accepting = asyncio.create_task(Acceptor(self._listener, connect, self.config.ssl).run())
         self._starting = asyncio.create_task(self._start())
+        if hasattr(signal, "SIGHUP") and threading.current_thread() is threading.main_thread():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._hung_up.set)
 
     async def _start(self) -> None:
-        loaded: Future[Teacher[Any]] = Future()
-        loaded.set_running_or_notify_cancel()
-
-        def load() -> None:
-            try:
-                loaded.set_result(self._load())
-            except BaseException as error:  # a panic in a Rust library is no Exception
-                loaded.set_exception(error)
-
-        # A daemon, so that a signal need not wait for a download or an export.
-        threading.Thread(target=load, name="tutelage-loader", daemon=True).start()
         try:
-            await self.service.start(await asyncio.wrap_future(loaded), self._options.fallback)
+            await self.service.start(await _in_background(self._load), self._options.fallback)
         except BaseException:
             self.should_exit = True
             raise
@@ -115,17 +109,43 @@ class Server(uvicorn.Server):
             # Otherwise the rows passing through make the collector walk every imported module, often.
             gc.freeze()
             gc.set_threshold(50_000)
-        model = self.service.description
+        model = self.service.model.description
         # Scripts wait for "Ready at", which a server's own fallback teacher must not say first.
         state = "The teacher is ready" if self._child else f"Ready at {self.url}"
         log.info("%s (%s, %s, %s).", state, model.backend, model.device, model.precision)
         self.ready.set()
+        self._reloading = asyncio.create_task(self._reload_on_signal())
+
+    async def _reload_on_signal(self) -> None:
+        """Signals that come during a load make one more."""
+        while await self._hung_up.wait():
+            self._hung_up.clear()
+            await self._reload()
+            await self.service.retire()
+            gc.collect()  # the old student, which a rare full collection would otherwise wait for
+
+    async def _reload(self) -> None:
+        old, metrics = self.service.model.teacher, self.service.metrics
+        if not isinstance(old, StudentTeacher):
+            log.warning("SIGHUP loads a student again, and this model is not one. It goes on serving.")
+            return
+        try:
+            await self.service.start(await _in_background(old.successor), self._options.fallback)
+        except Exception as error:  # whatever is wrong with the new student, the old one must go on
+            metrics.failed_reloads.inc()
+            log.error("The student %s goes on serving, as the new one failed: %s", old.manifest.id, error)
+        else:
+            metrics.reloads.inc()
+            log.info(
+                "The student %s now serves, in place of %s.", self.service.model.student_id, old.manifest.id
+            )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Keep listening through the drain, so that probes and new callers get a clear answer."""
         self.service.draining = True
-        if self._starting and not self._starting.done():
-            self._starting.cancel()
+        for task in (self._starting, self._reloading):
+            if task:
+                task.cancel()
         if self.service.active:
             log.info("Finishing %d accepted requests before stopping.", self.service.active)
         deadline = time.monotonic() + self._options.drain_seconds
@@ -136,3 +156,18 @@ class Server(uvicorn.Server):
             self._accepting.cancel()
             await asyncio.wait([self._accepting])
         await super().shutdown(sockets)
+
+
+async def _in_background(load: Callable[[], Teacher[Any]]) -> Teacher[Any]:
+    loaded: Future[Teacher[Any]] = Future()
+    loaded.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            loaded.set_result(load())
+        except BaseException as error:  # a panic in a Rust library is no Exception
+            loaded.set_exception(error)
+
+    # A daemon, so that a signal need not wait for a download or an export.
+    threading.Thread(target=work, name="tutelage-loader", daemon=True).start()
+    return await asyncio.wrap_future(loaded)

@@ -80,6 +80,7 @@ class Capacity:
     hung_seconds: float = option(120, "Liveness fails while one batch has taken longer than this.", ge=0)
     max_row_ids: int = option(32_768, "Token ids in one row of a request.", ge=1)
     max_reply_values: int = option(2**20, "Rows times a row's logits and features, in one reply.", ge=1)
+    max_explain_ids: int = option(2**21, "Ids that a student may read to explain one request.", ge=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-PUBLIC_MODULES = ("tutelage", "tutelage.distances", "tutelage.losses", "tutelage.nn")
+PUBLIC_MODULES = ("tutelage", "tutelage.distances", "tutelage.losses", "tutelage.nn", "tutelage.sklearn")
 REQUIRED = " is required"
 
 

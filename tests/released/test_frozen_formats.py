@@ -34,6 +34,14 @@ def test_a_bundle_gives_the_logits_that_it_gave_and_can_train_again(name):
     )
 
 
+@pytest.mark.parametrize("name", ["accuracy", "precision"])
+def test_a_bundle_with_a_rule_keeps_its_answers_and_its_id(name):
+    expected = json.loads((FROZEN / "bundles-v2" / "expected.json").read_bytes())[name]
+    student = Student.load(FROZEN / "bundles-v2" / name)
+    assert {"id": student.manifest.id, "answers": student.predict(EXPECTED["texts"])} == expected
+    assert expected["answers"] != Student.load(FROZEN / "bundles-v1" / "bow").predict(EXPECTED["texts"])
+
+
 @pytest.mark.parametrize("sample", ["labels-v1", "labels-v1-checksums-v1"])
 def test_a_label_store_is_found_by_its_teacher_and_answers_without_it(tmp_path, sample):
     path = shutil.copy(FROZEN / sample / store_path("frozen", 32).name, tmp_path)

@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.fake_engine import FakeEngine, expected
+from tests.runs import command
 from tests.servers import serve_engine
 from tests.tiny_models import reviews
 from tutelage import Student, TeacherClient
@@ -16,6 +17,8 @@ from tutelage.cli import app
 from tutelage.distances import distance
 from tutelage_core.errors import UsageError
 from tutelage_core.tasks import Task
+from tutelage_services.settings import EngineOptions
+from tutelage_services.teachers.loading import load_teacher
 
 ROWS = reviews(60, 77)
 TEXTS, LABELS = map(list, zip(*ROWS, strict=True))
@@ -122,3 +125,25 @@ def test_mistakes_are_named(evaluate):
         pytest.raises(UsageError, match="no labels"),
     ):
         evaluate("--teacher", bare.url)
+
+
+def test_a_teacher_alone_scores_as_it_does_beside_a_student(evaluate, teacher_url, teacher_dir, tmp_path):
+    beside = evaluate("--teacher", teacher_url, "--json")["teacher"]
+    data = ["--data", tmp_path / "test.tsv"]
+    for named in ([teacher_url], ["--teacher", teacher_url], [teacher_dir]):
+        figures = json.loads(command("evaluate", *named, *data, "--json").stdout)
+        assert (figures["model"], figures["confusion"]) == ("teacher", beside["confusion"])
+    assert command("evaluate", teacher_url, *data).stdout.count("95% interval") == 2
+    for named, message in [([], "Name a student"), ([tmp_path / "typo"], "no student in")]:
+        with pytest.raises(UsageError, match=message):
+            command("evaluate", *named, *data)
+
+
+def test_a_served_student_is_scored_with_its_rule(abstaining, muddled):
+    with serve_engine(load_teacher(str(abstaining), EngineOptions())) as server:
+        served, stored = (
+            json.loads(command("evaluate", model, "--data", muddled.data, "--json").stdout)
+            for model in (server.url, abstaining)
+        )
+    assert served["rules"] == stored["rules"]
+    assert served["coverage"] == stored["coverage"] < 1

@@ -13,12 +13,13 @@ from tutelage_core.options import build
 from tutelage_core.tables import TableOptions
 
 
-@flags(TeacherOptions, LabelMapOption, TableOptions, without=["task"])
+@flags(TeacherOptions, LabelMapOption, TableOptions)
 def evaluate(
-    student: Annotated[
-        str, typer.Argument(metavar="STUDENT", help="A bundle, or the run folder that holds one.")
-    ],
     data: Annotated[str, typer.Option(metavar="FILE", help="Rows with gold labels.")],
+    model: Annotated[
+        str | None,
+        typer.Argument(metavar="[MODEL]", help="A student, or a teacher as --teacher takes one."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as one JSON object.")] = False,
     distance: Annotated[
         list[str] | None,
@@ -33,17 +34,17 @@ def evaluate(
     ] = "logits",
     **given: Any,
 ) -> None:
-    """Measure a student on labelled rows, and against a teacher."""
+    """Measure a student or a teacher on labelled rows, or the one against the other."""
     from tutelage.workflows import evaluate as workflow
 
     options = workflow.EvaluateOptions(
         build(TableOptions, given),
         build(LabelMapOption, given).label_map or {},
-        build(TeacherOptions, given) if given["teacher"] else None,
+        build(TeacherOptions, given),
         tuple(distance or ()),
         representation,
     )
-    figures = workflow.evaluate(student, data, options)
+    figures = workflow.evaluate(model, data, options)
     if as_json:
         print(json.dumps(figures, indent=2))
     else:
@@ -54,7 +55,9 @@ def _print_figures(figures: dict[str, Any]) -> None:
     from tutelage_core.data.labels import list_labels
     from tutelage_core.metrics import TITLES, show
 
-    models = {"student": figures} | ({"teacher": figures["teacher"]} if "teacher" in figures else {})
+    models = {figures.get("model", "student"): figures} | (
+        {"teacher": figures["teacher"]} if "teacher" in figures else {}
+    )
     rows = []
     for name, title in TITLES.items():
         if name in figures:
@@ -89,6 +92,7 @@ def _print_figures(figures: dict[str, Any]) -> None:
             ([name, *(f"{row[key]:.4g}" for key in spread)] for name, row in figures["distances"].items()),
         )
     if failed := figures.get("teacher_failed"):
-        print(f"The teacher gave no label for {failed:,} rows. Its figures and the agreement leave them out.")
+        left_by = "Its figures and the agreement" if "teacher" in figures else "Its figures"
+        print(f"The teacher gave no label for {failed:,} rows. {left_by} leave them out.")
     if figures.get("never_predicted"):
         print(f"Never predicted: {list_labels(figures['never_predicted'])}.")

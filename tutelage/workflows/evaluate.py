@@ -1,4 +1,4 @@
-"""Measures a student on gold rows, and against a teacher."""
+"""Measures a student or a teacher on gold rows, and the one against the other."""
 
 import logging
 from collections import Counter
@@ -11,20 +11,23 @@ import numpy as np
 
 from tutelage.workflows.options import TeacherOptions
 from tutelage.workflows.scoring import ScoredRows
-from tutelage.workflows.teacher import open_teacher
-from tutelage_core.data.gold import Gold
+from tutelage.workflows.teacher import open_teacher, teacher_urls
+from tutelage_core.data.gold import Gold, load_gold
 from tutelage_core.data.labels import list_labels, match_labels
-from tutelage_core.errors import DataError, NoAnswerError, UsageError
+from tutelage_core.errors import DataError, NoAnswerError, NotAStudentError, UsageError
 from tutelage_core.metrics import compare, measure
 from tutelage_core.metrics.agreement import project, uncalibrated
 from tutelage_core.metrics.distances import evaluate_distances, parse_distance
 from tutelage_core.metrics.rules import rule_figures
 from tutelage_core.progress import progress
+from tutelage_core.student.bundle import find_bundle
 from tutelage_core.student.runtime import Student
 from tutelage_core.tables import Source, TableOptions
 from tutelage_core.tasks import Floats
 from tutelage_proto.blocking import TeacherClient
 from tutelage_proto.messages import Labeled
+from tutelage_services.settings import LLM_PREFIX
+from tutelage_trainer.runs.folder import stored_config
 
 log = logging.getLogger("tutelage")
 
@@ -37,23 +40,32 @@ class EvaluateOptions:
 
     table: TableOptions = field(default_factory=TableOptions)
     label_map: Mapping[str, str] = field(default_factory=dict)
-    teacher: TeacherOptions | None = None
+    teacher: TeacherOptions = field(default_factory=TeacherOptions)
     distances: tuple[str, ...] = ()
     representation: Literal["logits", "scores", "features"] = "logits"
 
 
-def evaluate(student_path: str | Path, data: Source, options: EvaluateOptions) -> dict[str, Any]:
-    """The student's figures; with a teacher also `teacher`, `agreement`, `kl` and any `distances`."""
+def evaluate(model: str | Path | None, data: Source, options: EvaluateOptions) -> dict[str, Any]:
+    """The student's figures; with a teacher also `teacher`, `agreement`, `kl` and any `distances`.
+
+    A teacher that stands alone, as `model` or in the options, has its figures in the student's place.
+    """
     distances = {written: parse_distance(written) for written in options.distances}
-    if distances and not options.teacher:
+    student = _student(model, options) if model else None
+    if student is None:
+        if distances:
+            raise UsageError("A distance is measured between a student and a teacher. Name both.")
+        return _evaluate_teacher(
+            replace(options.teacher, teacher=model) if model else options.teacher, data, options
+        )
+    if distances and not options.teacher.teacher:
         raise UsageError("A distance is measured from a teacher. Name one with --teacher.")
-    student = Student.load(student_path)
     task = student.task
     rows = ScoredRows.read(data, task, options.table, options.label_map, student.manifest.columns)
     gold = rows.gold
     logits = student.logits(gold.texts, gold.pairs)
     figures = _measure(rows, logits)
-    if not options.teacher:
+    if not options.teacher.teacher:
         return figures
 
     with_features = bool(distances) and options.representation == "features"
@@ -84,6 +96,38 @@ def evaluate(student_path: str | Path, data: Source, options: EvaluateOptions) -
             for written, (kind, settings) in distances.items()
         }
     return figures
+
+
+def _student(model: str | Path, options: EvaluateOptions) -> Student | None:
+    """None when `model` is a teacher. A mistyped path must not start one."""
+    name, folder = str(model), Path(model).expanduser()
+    if not options.teacher.teacher and not find_bundle(folder):
+        is_model = (folder / "config.json").is_file() and stored_config(folder) is None
+        if is_model or any(folder.glob("*.onnx")) or name.startswith(LLM_PREFIX) or teacher_urls((name,)):
+            return None
+    try:
+        return Student.load(model)
+    except NotAStudentError:
+        if options.teacher.teacher:
+            raise
+        return None
+
+
+def _evaluate_teacher(named: TeacherOptions, data: Source, options: EvaluateOptions) -> dict[str, Any]:
+    if not named.teacher:
+        raise UsageError("Name a student, a teacher, or a student and --teacher.")
+    with open_teacher(named) as teacher:
+        info = teacher.info()
+        info.check_labels()
+        task = replace(info.as_task(), kind=named.task or info.task, rules=tuple(info.rules or ()))
+        loaded = load_gold(None, data, options.table, known=task, label_map=options.label_map)
+        assert loaded.dev is not None
+        answers = _ask(teacher, loaded.dev, features=False)
+    if not (kept := np.flatnonzero(~answers.failures()).tolist()):
+        raise NoAnswerError("The teacher gave no label for any row.")
+    figures = _measure(ScoredRows(task, loaded.dev.take(kept), loaded.matching), answers.logits[kept])
+    failed = {} if answers.failed is None else {"teacher_failed": len(loaded.dev) - len(kept)}
+    return {"model": "student" if info.kind == "student" else "teacher"} | figures | failed
 
 
 def _measure(rows: ScoredRows, logits: Floats) -> dict[str, Any]:

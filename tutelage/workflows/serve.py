@@ -1,6 +1,8 @@
 """Serve a teacher or a student until a signal stops it."""
 
 import logging
+import signal
+import threading
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -14,6 +16,8 @@ log = logging.getLogger("tutelage")
 
 
 def serve(model: str, engine: EngineOptions, options: ServerOptions) -> None:
+    if hasattr(signal, "SIGHUP") and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the server takes it, nothing has been loaded
     with listen(options) as listener, ExitStack() as stack:
         from tutelage_services.server import Server
         from tutelage_services.teachers.loading import load_teacher

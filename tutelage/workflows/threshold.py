@@ -1,7 +1,6 @@
 """Writes a copy of a student that keeps a promise of precision, recall or accuracy."""
 
 import logging
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,17 +13,8 @@ from tutelage_core.data.labels import label_key, list_labels
 from tutelage_core.errors import DataError, UsageError
 from tutelage_core.metrics.rules import Evidence, with_rule
 from tutelage_core.storage import atomic
-from tutelage_core.student.bundle import (
-    GRAPH,
-    MANIFEST,
-    VOCABULARY,
-    WEIGHTS,
-    Bundle,
-    find_bundle,
-    open_bundle,
-    write_manifest,
-)
-from tutelage_core.student.card import CARD, write_card
+from tutelage_core.student.bundle import FILES, Bundle, find_bundle, open_bundle, write_manifest
+from tutelage_core.student.card import write_card
 from tutelage_core.student.runtime import Student
 from tutelage_core.tables import Source, TableOptions, content_digest
 from tutelage_core.tasks import Aim, Floats, Rule, Targets, Task
@@ -33,7 +23,6 @@ from tutelage_trainer.distill.report import write_rule_report
 log = logging.getLogger("tutelage")
 
 REPORT = "report.html"
-_COPIED = (VOCABULARY, GRAPH, WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -89,12 +78,8 @@ def threshold(
         "curve": evidence.curve(),
     }
     with atomic(out) as folder:
-        folder.mkdir()
-        for name in _COPIED:
-            shutil.copyfile(bundle.path / name, folder / name)
+        bundle.copy_to(folder)
         manifest = write_manifest(folder, bundle.manifest.model_copy(update={"task": task}))
-        if manifest.sha256 != bundle.manifest.sha256:
-            raise UsageError(f"The student {bundle.path} changed meanwhile. Run the same command again.")
         scores = {name: f"{value:.1%}" for name, value in figures["after"].items()}
         write_card(folder, manifest, scores, f"the {rule.rows:,} rows that set the last rule")
         write_rule_report(folder / REPORT, out.name, figures)
@@ -148,11 +133,7 @@ def _check_out(out: Path) -> None:
     if out.is_file():
         raise UsageError(f"{out} is a file. Give --out a new or empty folder.")
     names = {entry.name for entry in out.iterdir()} if out.is_dir() else set()
-    ours = (
-        names <= {*_COPIED, MANIFEST, CARD, REPORT}
-        and find_bundle(out)
-        and open_bundle(out).manifest.task.rules
-    )
+    ours = names <= {*FILES, REPORT} and find_bundle(out) and open_bundle(out).manifest.task.rules
     if names and not ours:
         raise UsageError(
             f"{out} holds files that are not from `tutelage threshold`. Give --out a new or empty folder."

@@ -66,7 +66,7 @@ def match_labels(
             {label: order[label_key(renamed[label_key(label)])] for label in counts}, names, names
         )
 
-    by_key = {key: _column(mapped.get(key, key), model_names) for key in spellings}
+    by_key = {key: find_column(mapped.get(key, key), model_names) for key in spellings}
     columns = {label: at for label in counts if (at := by_key[label_key(label)]) is not None}
     if lacking := [label for label in counts if label not in columns]:
         raise _mismatch(lacking, places[lacking[0]], sorted(spellings.values()), model_names, mapped)
@@ -80,7 +80,7 @@ def match_labels(
     return Matching(columns, tuple(own if distinct else model_names), tuple(model_names))
 
 
-def _column(label: str, model_names: Sequence[str]) -> int | None:
+def find_column(label: str, model_names: Sequence[str]) -> int | None:
     key, keys = label_key(label), [label_key(name) for name in model_names]
     if key in keys:
         return keys.index(key)
@@ -97,7 +97,7 @@ def _mismatch(
     both = f"The file has {list_labels(labels)}; the model has {list_labels(model_names)}."
     if (target := mapped.get(label_key(lacking[0]))) is not None:
         return DataError(f"--label-map sends {lacking[0]!r} to {target!r}, which the model lacks. {both}")
-    taken = {_column(mapped.get(label_key(label), label), model_names) for label in labels}
+    taken = {find_column(mapped.get(label_key(label), label), model_names) for label in labels}
     free = [name for at, name in enumerate(model_names) if at not in taken]
     several = " If a cell lists several labels, pass --task multi_label." * any(
         "," in name or "#" in name for name in lacking
@@ -162,7 +162,7 @@ def check_matching(
     suggestion = {
         label: names[moves.get(at, at)]
         for label, at in sorted({label_key(label): at for label, at in matched.items()}.items())
-        if at in moves or _column(label, names if matching else task.labels) != at
+        if at in moves or find_column(label, names if matching else task.labels) != at
     }
     raise UsageError(
         f"The labels look mismatched: the model finds {now / support.sum():.0%} of the gold labels as they "

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +23,9 @@ MANIFEST = "manifest.json"
 VOCABULARY = "vocabulary.json"
 GRAPH = "model.onnx"
 WEIGHTS = "weights.safetensors"
+CARD = "README.md"
+SEALED = (VOCABULARY, GRAPH, WEIGHTS)  # by their digests in the manifest
+FILES = (MANIFEST, *SEALED, CARD)
 SCALE = "_scale"  # the ending of the name under which a quantised table's scales are stored
 NGRAM_ID_BITS = 21  # an n-gram's key in the weights is its word ids, in this many bits each
 CNN_REACHES = (1, 2, 4)  # how far each of a `cnn`'s convolutions looks to the left and right
@@ -63,9 +67,12 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class Bundle:
+    """`files` are the very bytes that were checked, so the folder may change or go while it is in use."""
+
     path: Path
     manifest: Manifest
     featuriser: Featuriser
+    files: Mapping[str, bytes] = field(repr=False)
 
     @property
     def id(self) -> str:
@@ -73,7 +80,12 @@ class Bundle:
 
     @property
     def size_bytes(self) -> int:
-        return sum((self.path / name).stat().st_size for name in (MANIFEST, VOCABULARY, GRAPH, WEIGHTS))
+        return sum(len(self.files[name]) for name in (MANIFEST, *SEALED))
+
+    def copy_to(self, folder: Path) -> None:
+        folder.mkdir()
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
 
 
 def find_bundle(path: str | Path) -> Path | None:
@@ -93,17 +105,19 @@ def open_bundle(path: str | Path) -> Bundle:
             f"There is no student in {path}. Give the --out folder of a finished `tutelage distill`."
         )
     try:
-        fields = json.loads((folder / MANIFEST).read_bytes())
+        files = {name: (folder / name).read_bytes() for name in (MANIFEST, CARD) if (folder / name).is_file()}
+        fields = json.loads(files.get(MANIFEST, b""))
         version = fields.get("format_version") if isinstance(fields, dict) else None
         check_format(f"The student {folder}", version, RULES_FORMAT_VERSION)
         manifest = Manifest.model_validate(fields)
-        for name, digest in _digests(folder).items():
+        files |= (sealed := _sealed_files(folder))
+        for name, digest in _digests(sealed).items():
             if manifest.sha256.get(name) != digest:
                 raise ValueError(f"{name} is cut or changed")
-        vocabulary = json.loads((folder / VOCABULARY).read_bytes())
+        vocabulary = json.loads(files[VOCABULARY])
     except (OSError, ValueError, ValidationError) as error:
         raise FormatError(f"The student {folder} is damaged ({error}). Copy or train it again.") from error
-    return Bundle(folder, manifest, Featuriser(vocabulary, manifest.max_length, manifest.split))
+    return Bundle(folder, manifest, Featuriser(vocabulary, manifest.max_length, manifest.split), files)
 
 
 def seal_bundle(folder: Path, manifest: Manifest, featuriser: Featuriser) -> None:
@@ -117,14 +131,17 @@ def seal_bundle(folder: Path, manifest: Manifest, featuriser: Featuriser) -> Non
 def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
     """Into a folder that holds the other three files."""
     version = RULES_FORMAT_VERSION if manifest.task.rules else FORMAT_VERSION
-    sealed = manifest.model_copy(update={"format_version": version, "sha256": _digests(folder)})
+    sealed = manifest.model_copy(
+        update={"format_version": version, "sha256": _digests(_sealed_files(folder))}
+    )
     fields = sealed.model_dump_json(indent=2, exclude=None if manifest.task.rules else {"task": {"rules"}})
     (folder / MANIFEST).write_text(fields + "\n", encoding="utf-8")
     return sealed
 
 
-def _digests(folder: Path) -> dict[str, str]:
-    return {
-        name: hashlib.sha256((folder / name).read_bytes()).hexdigest()
-        for name in (VOCABULARY, GRAPH, WEIGHTS)
-    }
+def _sealed_files(folder: Path) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in SEALED}
+
+
+def _digests(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}

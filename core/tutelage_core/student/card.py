@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tutelage_core.student.bundle import Manifest
-
-CARD = "README.md"
+from tutelage_core.student.bundle import CARD, Manifest
 
 _KINDS = {
     "single_label": "gives one label to",

@@ -1,7 +1,7 @@
 """Why a student gave its answer. A word's weight is how far the answer falls when the word is taken out."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -10,11 +10,8 @@ from numpy.typing import NDArray
 
 from tutelage_core.errors import UsageError
 from tutelage_core.student.featuriser import Featuriser
-from tutelage_core.student.words import scan_words
+from tutelage_core.student.scoring import Network
 from tutelage_core.tasks import Floats, Task
-
-# The logits of packed rows: one list of them, or two for pairs.
-Logits = Callable[[Sequence[Sequence[bytes]]], Floats]
 
 _IDS_AT_ONCE = 1 << 18
 
@@ -38,25 +35,15 @@ class Explanation(NamedTuple):
 class Reading:
     """One text as the student reads it: its words, and the packed ids of each."""
 
-    def __init__(self, featuriser: Featuriser, text: str, max_words: int) -> None:
-        spaces = featuriser.split == "spaces"
-        self.words: list[str] = []
-        pieces, left = [], max_words
-        for word in text.split(None, left) if spaces else scan_words(text, 8 * left):
-            ids = featuriser.word_ids(word)[:left]
-            self.words.append(word)
-            pieces.append(array("i", ids).tobytes())
-            if not (left := left - len(ids)):
-                break
-        self.packed, self.ids = b"".join(pieces), max_words - left
+    def __init__(self, featuriser: Featuriser, text: str) -> None:
+        found = featuriser.words(text)
+        pieces = [array("i", ids).tobytes() for _, ids in found]
+        self.words, self.packed = [word for word, _ in found], b"".join(pieces)
+        self.ids = sum(len(ids) for _, ids in found)
         self._edges = [0, *accumulate(map(len, pieces))]
 
     def without_each(self) -> list[bytes]:
         return [self.packed[:start] + self.packed[end:] for start, end in pairwise(self._edges)]
-
-
-def read_rows(featuriser: Featuriser, sides: Sequence[Sequence[str]], max_words: int) -> list[list[Reading]]:
-    return [[Reading(featuriser, text, max_words) for text in row] for row in zip(*sides, strict=True)]
 
 
 def cost(row: Sequence[Reading]) -> int:
@@ -65,23 +52,24 @@ def cost(row: Sequence[Reading]) -> int:
 
 
 def explain(
-    task: Task, logits_of: Logits, rows: Sequence[Sequence[Reading]], label: str | None = None
+    task: Task, network: Network, rows: Iterable[Sequence[Reading]], label: str | None = None
 ) -> list[Explanation]:
     """For `label`, or else for each row's own answer: when multi-label, its label of the highest score."""
     if label is not None and label not in task.labels:
         raise UsageError(f"This student has no label {label!r}. It has {', '.join(task.labels)}.")
     explanations: list[Explanation] = []
-    start = spent = 0
-    for end, row in enumerate(rows, 1):
+    batch, spent = [], 0
+    for row in rows:
+        batch.append(row)
         spent += cost(row) + len(task.labels) * sum(len(side.words) for side in row)
-        if spent >= _IDS_AT_ONCE or end == len(rows):
-            explanations += _explain_together(task, logits_of, rows[start:end], label)
-            start, spent = end, 0
-    return explanations
+        if spent >= _IDS_AT_ONCE:
+            explanations += _explain_together(task, network, batch, label)
+            batch, spent = [], 0
+    return explanations + (_explain_together(task, network, batch, label) if batch else [])
 
 
 def _explain_together(
-    task: Task, logits_of: Logits, rows: Sequence[Sequence[Reading]], label: str | None
+    task: Task, network: Network, rows: Sequence[Sequence[Reading]], label: str | None
 ) -> list[Explanation]:
     variants: list[list[bytes]] = []
     starts = []
@@ -91,7 +79,7 @@ def _explain_together(
         variants.append(whole)
         for at, side in enumerate(row):
             variants += ([*whole[:at], shorter, *whole[at + 1 :]] for shorter in side.without_each())
-    logits = logits_of(list(zip(*variants, strict=True)))
+    logits = network.run("logits", list(zip(*variants, strict=True)))
     if label is not None:
         columns = np.full(len(rows), task.labels.index(label))
     else:

@@ -23,10 +23,9 @@ class StudentGraph:
         options = runtime.SessionOptions()
         options.intra_op_num_threads = threads
         options.enable_mem_pattern = False  # planning memory for each new shape costs more than it saves
-        # Read into memory, not mapped, so that the bundle can be replaced while it is in use.
-        weights = (bundle.path / WEIGHTS).read_bytes()
+        weights = bundle.files[WEIGHTS]
         options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
-        graph = (bundle.path / GRAPH).read_bytes()
+        graph = bundle.files[GRAPH]
         self._session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self.widths: dict[str, int] = {output.name: output.shape[1] for output in self._session.get_outputs()}
 

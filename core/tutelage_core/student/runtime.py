@@ -5,23 +5,46 @@ from pathlib import Path
 from typing import Any, Self
 
 from tutelage_core.errors import UsageError
+from tutelage_core.storage import atomic
 from tutelage_core.student.bundle import Bundle, open_bundle
+from tutelage_core.student.explanation import Explanation, Reading, explain
+from tutelage_core.student.hub import download, is_hub_id
 from tutelage_core.student.scoring import Scorer
 from tutelage_core.tasks import Floats
 
 
 class Student:
-    """A distilled classifier. One instance may be called from any number of threads."""
+    """A distilled classifier. One instance may be called from any number of threads.
+
+    `texts` are a list, a column or a data frame, of pandas, Polars or Arrow. A frame holds any pairs too.
+    """
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
+        self._bundle, self._threads = bundle, threads
         self._scorer = Scorer(bundle, threads)
         self.manifest = bundle.manifest
         self.task = bundle.manifest.task
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The whole bundle travels, since a worker may have no such folder."""
+        return type(self), (self._bundle, self._threads)
+
     @classmethod
-    def load(cls, path: str | Path, *, threads: int = 1) -> Self:
-        """Open a bundle, or the run folder that holds one. `threads` is for each call."""
+    def load(cls, path: str | Path, *, threads: int = 1, revision: str | None = None) -> Self:
+        """Open a bundle, the run folder that holds one, or a Hub id. `threads` is for each call."""
+        if is_hub_id(path):
+            path = download(str(path), revision)
+        elif revision:
+            raise UsageError(f"A revision goes with a Hub id, and {path} is a path. Leave it out.")
         return cls(open_bundle(path), threads)
+
+    def save(self, path: str | Path) -> None:
+        """Write the bundle into a new or empty folder."""
+        folder = Path(path).expanduser().resolve()
+        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise UsageError(f"{path} is not empty. Give a new or empty folder.")
+        with atomic(folder) as scratch:
+            self._bundle.copy_to(scratch)
 
     @property
     def labels(self) -> list[str]:
@@ -42,8 +65,25 @@ class Student:
         return self.task.scores(self.logits(texts, pairs))
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        return self._scorer.logits(texts, pairs)
+        return self._scorer.logits(*self._sides(texts, pairs))
 
     def features(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
         """The vector that the last layer reads."""
-        return self._scorer.features(texts, pairs)
+        return self._scorer.features(*self._sides(texts, pairs))
+
+    def explain(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, label: str | None = None
+    ) -> list[Explanation]:
+        """For each text its words, and how far the log-odds of its label, or `label`, fall without each."""
+        featuriser, sides = self._bundle.featuriser, self._scorer.sides(*self._sides(texts, pairs))
+        rows = ([Reading(featuriser, side[row]) for side in sides] for row in range(len(sides[0])))
+        return explain(self.task, self._scorer.network, rows, label)
+
+    def _sides(self, texts: Any, pairs: Any) -> tuple[Any, Any]:
+        if type(texts) is list and (pairs is None or type(pairs) is list):
+            return texts, pairs
+        from tutelage_core.tables.frames import text_sides  # a caller with lists need not wait for it
+
+        wanted = self.task.pairs and pairs is None
+        texts, own_pairs = text_sides(texts, wanted, learned=self.manifest.columns)
+        return texts, own_pairs if pairs is None else text_sides(pairs, False)[0]

@@ -67,19 +67,19 @@ class Scorer:
         single-label student compete, it takes one window there: the one in which column `toward` scores
         highest, or else the surest.
         """
-        sides = self._sides(texts, pairs)
+        sides = self.sides(texts, pairs)
         if long != "first" and pairs is not None:
             raise UsageError("A pair of texts cannot be scored by windows. Use --long first.")
         work = partial(self._start, "logits") if long == "first" else partial(self._windows, long, toward)
         return self._in_batches(work, sides, "logits")
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        return self._run("logits", self._sides(texts, pairs))
+        return self._run("logits", self.sides(texts, pairs))
 
     def features(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        return self._run("features", self._sides(texts, pairs))
+        return self._run("features", self.sides(texts, pairs))
 
-    def _sides(self, texts: Iterable[str], pairs: Iterable[str] | None) -> list[Texts]:
+    def sides(self, texts: Iterable[str], pairs: Iterable[str] | None) -> list[Texts]:
         check_pairs(self._task.pairs, pairs is not None)
         if pairs is None:
             return [as_texts(texts)]

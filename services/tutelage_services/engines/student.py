@@ -25,7 +25,7 @@ class StudentEngine:
             if (asked := getattr(options, name)) not in ("auto", None, value):
                 raise ModelError(f"This student's {name} is {value}. Leave out --{name} {asked}.")
         max_words = min(options.max_length or manifest.max_length, manifest.max_length)
-        self._graph = open_network(bundle, options.threads or 1)
+        self.network = open_network(bundle, options.threads or 1)
         # One word more than is kept tells whether a text was cut.
         self._featuriser = Featuriser(bundle.featuriser.vocabulary, max_words + 1, manifest.split)
         self.description = Description(
@@ -38,7 +38,7 @@ class StudentEngine:
             unk_token=self._featuriser.vocabulary[self._featuriser.unknown],
             max_tokens=max_words,
             token_budget=options.token_budget or _TOKEN_BUDGET,
-            feature_width=self._graph.widths["features"],
+            feature_width=self.network.widths["features"],
             size_bytes=bundle.size_bytes,
         )
 
@@ -71,8 +71,8 @@ class StudentEngine:
             sides = [[_side(row.ids, row.type_ids or (), side).tobytes() for row in rows] for side in (0, 1)]
         else:
             sides = [[array("i", row.ids).tobytes() for row in rows]]
-        vectors = self._graph.run("features", sides) if features else None
-        return Outputs(self._graph.run("logits", sides), vectors)
+        vectors = self.network.run("features", sides) if features else None
+        return Outputs(self.network.run("logits", sides), vectors)
 
     def vocabulary(self) -> list[str]:
         return [word for word in self._featuriser.vocabulary if not word.startswith((PART, "["))]

@@ -31,7 +31,7 @@ def create_app(service: Service, keys: Keys, access_log: bool = False) -> FastAP
     app.include_router(operator_routes(service))
     app.include_router(inference_routes(service, intake))
     app.add_exception_handler(HTTPException, _leave_to_the_gate)
-    app.add_middleware(Gate, keys=keys, metrics=service.metrics, access_log=access_log)
+    app.add_middleware(Gate, keys=keys, service=service, access_log=access_log)
     app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
     return app
 

@@ -1,4 +1,4 @@
-"""What every request passes: its id, its key and caller, and the one mapping of errors to replies."""
+"""What every request passes: its id, key, caller and model, and the one mapping of errors to replies."""
 
 import logging
 import re
@@ -12,10 +12,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tutelage_core.errors import TutelageError
-from tutelage_proto.messages import CLIENT_HEADER, REQUEST_HEADER
+from tutelage_proto.messages import CLIENT_HEADER, REQUEST_HEADER, STUDENT_HEADER
 from tutelage_services.http.bodies import reply
 from tutelage_services.http.keys import Keys
-from tutelage_services.metrics import Metrics
+from tutelage_services.model import Model
+from tutelage_services.service import Service, loaded
 
 log = logging.getLogger("tutelage")
 
@@ -37,25 +38,32 @@ class RouteError(TutelageError):
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, keys: Keys, metrics: Metrics, access_log: bool) -> None:
-        self._app, self._keys, self._metrics, self._access_log = app, keys, metrics, access_log
+    def __init__(self, app: ASGIApp, keys: Keys, service: Service, access_log: bool) -> None:
+        self._app, self._keys, self._access_log = app, keys, access_log
+        self._service, self._metrics = service, service.metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         request_id = _plain(request.headers.get(REQUEST_HEADER, "")) or token_hex(8)
         started, status, caller = time.monotonic(), _HUNG_UP, "-"
 
+        headers = [(REQUEST_HEADER.encode(), request_id.encode())]
+
         async def stamp(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (REQUEST_HEADER.encode(), request_id.encode())]
+                message["headers"] = [*message["headers"], *headers]
             await _send_in_pieces(send, message)
 
         try:
-            if scope["path"] not in HEALTH_ROUTES:
-                request.state.caller = caller = self._caller(request)
-            await self._app(scope, receive, stamp)
+            with self._service.hold() as model:
+                if scope["path"] not in HEALTH_ROUTES:
+                    request.state.caller = caller = self._caller(request)
+                    request.state.model = model
+                    if model and model.student_id:
+                        headers.append((STUDENT_HEADER.encode(), model.student_id.encode()))
+                await self._app(scope, receive, stamp)
         except ClientDisconnect:
             pass
         except TutelageError as error:
@@ -92,6 +100,10 @@ class Gate:
             error.headers if isinstance(error, RouteError) else _HEADERS.get(error.status, {})
         )
         return response
+
+
+def model_of(request: Request) -> Model:
+    return loaded(request.state.model)
 
 
 async def _send_in_pieces(send: Send, message: Message) -> None:

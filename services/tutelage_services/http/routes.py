@@ -21,6 +21,7 @@ from tutelage_proto.messages import (
 )
 from tutelage_services.batching.queries import IdQuery, Query, TextQuery
 from tutelage_services.http.bodies import Intake, reply, request_type, unless_hung_up
+from tutelage_services.http.gate import model_of
 from tutelage_services.service import Service
 
 _DIGEST_BYTES = 8
@@ -64,11 +65,11 @@ def model_routes(service: Service, intake: Intake) -> APIRouter:
             query = to_query(
                 await service.convert(len(body) // 2, lambda: parse(LogitsRequest, body, media_type))
             )
-            labeled = await unless_hung_up(request, service.label(request.state.caller, query))
+            labeled = await unless_hung_up(request, model_of(request).label(request.state.caller, query))
         message = {
             "logits": labeled.logits,
-            "labels": service.description.task.labels,
-            "fingerprint": service.description.fingerprint,
+            "labels": model_of(request).description.task.labels,
+            "fingerprint": model_of(request).description.fingerprint,
             "token_counts": labeled.token_counts.tolist(),
             "truncated": labeled.truncated.tolist(),
         }
@@ -84,27 +85,29 @@ def model_routes(service: Service, intake: Intake) -> APIRouter:
         media_type = request_type(request)
         async with intake.accept(request) as body:
             asked = await service.convert(len(body) // 2, lambda: parse(ClassifyRequest, body, media_type))
-            work = service.classify(
-                request.state.caller, TextQuery(asked.texts, asked.text_pairs), asked.top_k
+            work = model_of(request).classify(
+                request.state.caller, TextQuery(asked.texts, asked.text_pairs), asked.top_k, asked.explain
             )
-            message = {"predictions": await unless_hung_up(request, work)}
-            values = len(asked.texts) * len(service.description.task.labels)
+            message: dict[str, object] = {"predictions": await unless_hung_up(request, work)}
+            if student := model_of(request).student_id:
+                message["student"] = student
+            values = len(asked.texts) * len(model_of(request).description.task.labels)
             return await service.convert(values, lambda: reply(request, message))
 
     @router.get("/v1/info", response_model=Info)
     async def info(request: Request) -> Response:
         """The model's labels, task and fingerprint, what it runs on, and the server's limits."""
-        return reply(request, service.info().model_dump())
+        return reply(request, model_of(request).info().model_dump())
 
     @router.get("/v1/vocabulary", response_model=Vocabulary)
     async def vocabulary(request: Request) -> Response:
         """The model's whole words, commonest first as far as its tokenizer tells."""
-        return reply(request, {"words": await asyncio.to_thread(service.batcher.teacher.vocabulary)})
+        return reply(request, {"words": await asyncio.to_thread(model_of(request).teacher.vocabulary)})
 
     @router.get("/v1/seen-rows", response_model=SeenRows)
     async def seen_rows(request: Request) -> Response:
         """Digests of the rows that trained the model, so that a trainer can tell if its dev rows did."""
-        digests = service.description.seen_rows or b""
+        digests = model_of(request).description.seen_rows or b""
         return reply(request, {"digests": digests.hex(" ", _DIGEST_BYTES).split()})
 
     return router

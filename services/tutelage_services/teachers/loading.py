@@ -1,12 +1,11 @@
 """The one way to get a teacher. A kind is imported only when used, since an install for students has none."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tutelage_core.errors import EngineError, UsageError
 from tutelage_core.options import flag
-from tutelage_core.student.bundle import find_bundle, open_bundle
+from tutelage_core.student.bundle import find_bundle
 from tutelage_services.label_names import LabelNames
 from tutelage_services.settings import LLM_PREFIX, EngineOptions
 from tutelage_services.teachers.base import Teacher
@@ -24,8 +23,8 @@ def load_teacher(model: str, options: EngineOptions) -> Teacher[Any]:
         raise UsageError(f"{flag(min(naming))} goes with an LLM. Name one as openai:NAME, or leave it out.")
     if template and not names:
         raise UsageError("--template needs --labels.")
-    if bundle := find_bundle(Path(model).expanduser()):
-        student = StudentTeacher(open_bundle(bundle), options)
+    if find_bundle(model):
+        student = StudentTeacher(model, options)
         if names:
             raise _has_labels(model, student.description.task.labels)
         return student

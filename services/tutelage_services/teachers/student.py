@@ -1,14 +1,53 @@
 """A student, served like any classifier. Its manifest tells `--fallback` when to ask the teacher."""
 
-from tutelage_core.student.bundle import Bundle
+from typing import Any
+
+from tutelage_core.errors import ModelError, TooLargeError, TutelageError
+from tutelage_core.student.bundle import open_bundle
+from tutelage_core.student.explanation import Reading, cost, explain
+from tutelage_core.student.featuriser import Featuriser
+from tutelage_core.student.scoring import check_pairs
 from tutelage_services.engines.student import StudentEngine
 from tutelage_services.settings import EngineOptions
+from tutelage_services.teachers.base import Strings
 from tutelage_services.teachers.classifier import ClassifierTeacher
 
 
 class StudentTeacher(ClassifierTeacher):
     kind = "student"
 
-    def __init__(self, bundle: Bundle, options: EngineOptions) -> None:
-        super().__init__(StudentEngine(bundle, options))
-        self.manifest = bundle.manifest
+    def __init__(self, path: str, options: EngineOptions) -> None:
+        bundle = open_bundle(path)
+        engine = StudentEngine(bundle, options)
+        super().__init__(engine)
+        self.path, self.manifest, self._options = path, bundle.manifest, options
+        self._network, self._featuriser = engine.network, bundle.featuriser
+        if (kept := self.description.max_tokens) != self._featuriser.max_words:
+            self._featuriser = Featuriser(self._featuriser.vocabulary, kept, self._featuriser.split)
+        self.count_words = self._featuriser.count_words
+
+    def successor(self) -> "StudentTeacher":
+        """The student that now stands at this one's path, once it has shown that it can take over."""
+        new = StudentTeacher(self.path, self._options)
+        ours, theirs = self.description.task, new.description.task
+        if (ours.kind, ours.pairs) != (theirs.kind, theirs.pairs):
+            was, now = (task.kind + " on pairs" * task.pairs for task in (ours, theirs))
+            raise ModelError(f"The new student is {now}, and callers expect {was}. Serve it apart.")
+        texts = ["", " ".join(new.vocabulary()[:100])]
+        for answer in new.answer(new.read(texts, texts if theirs.pairs else None, None), False):
+            if isinstance(answer, TutelageError):
+                raise ModelError("The new student fails on a trial row. Copy or train it again.")
+        return new
+
+    def explain(self, texts: Strings, pairs: Strings | None, most_ids: int) -> list[dict[str, Any]]:
+        if texts:
+            check_pairs(self.description.task.pairs, pairs is not None)
+        rows, spent = [], 0
+        for row in zip(texts, *([pairs] if pairs else []), strict=True):
+            rows.append([Reading(self._featuriser, text) for text in row])
+            if (spent := spent + cost(rows[-1])) > most_ids:
+                raise TooLargeError(
+                    f"Explaining these rows takes more than the limit of {most_ids:,} ids, as a text is read "
+                    "again without each word. Send fewer or shorter rows, or raise --max-explain-ids."
+                )
+        return [each.as_json() for each in explain(self.description.task, self._network, rows)]

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import nn
 
 from tutelage_core.errors import TutelageError
 from tutelage_core.storage import atomic
-from tutelage_core.student.bundle import GRAPH, SCALE, WEIGHTS, Bundle, Manifest, seal_bundle
+from tutelage_core.student.bundle import GRAPH, SCALE, WEIGHTS, Bundle, Manifest, open_bundle, seal_bundle
 from tutelage_core.student.graph import StudentGraph
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats
@@ -59,7 +59,7 @@ def export(
         network.write(graph)
         (folder / GRAPH).write_bytes(graph.model(["", "ai.onnx.ml"]).SerializeToString())
         seal_bundle(folder, manifest, model.featuriser)
-        found = StudentGraph(Bundle(folder, manifest, model.featuriser), 1).run("logits", sides)
+        found = StudentGraph(open_bundle(folder), 1).run("logits", sides)
         if not np.allclose(found, expected, rtol=1e-5, atol=_TOLERANCE * float(network.scale)):
             raise TutelageError(
                 f"The exported graph differs from the model by {abs(found - expected).max():.2g}."
@@ -76,7 +76,7 @@ def _folded(network: Network) -> Network:
 def reopen(bundle: Bundle) -> TorchStudent:
     manifest, words = bundle.manifest, len(bundle.featuriser.vocabulary)
     network = Network(find_student(manifest.student)(words, manifest.width, 0), manifest.task)
-    stored = load_file(bundle.path / WEIGHTS)
+    stored = load(bundle.files[WEIGHTS])
     for name, tensor in network.state_dict(keep_vars=True).items():
         tensor.data = stored[name] * stored[name + SCALE] if name + SCALE in stored else stored[name].clone()
     return TorchStudent(network.eval(), bundle.featuriser, manifest.task, manifest.student, manifest.width)

@@ -26,7 +26,7 @@ class CompiledNetwork:
     """The `Network` of a student in `COMPILED`, for any number of threads."""
 
     def __init__(self, bundle: Bundle) -> None:
-        manifest, weights = bundle.manifest, load((bundle.path / WEIGHTS).read_bytes())
+        manifest, weights = bundle.manifest, load(bundle.files[WEIGHTS])
         if {name: each.shape for name, each in weights.items()} != _shapes(manifest, weights):
             raise FormatError(
                 f"The student {bundle.path} is damaged (its weights do not fit its manifest). "

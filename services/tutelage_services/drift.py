@@ -1,0 +1,38 @@
+"""Counts what a served student reads and answers, so that a change in its traffic shows."""
+
+import numpy as np
+
+from tutelage_core.tasks import Floats
+from tutelage_services.batching.queries import Query, TextQuery
+from tutelage_services.metrics import Metrics
+from tutelage_services.teachers.student import StudentTeacher
+
+_RECENT_WORDS = 10_000
+
+
+class Drift:
+    def __init__(self, student: StudentTeacher, metrics: Metrics) -> None:
+        self._student, self._task, self._metrics = student, student.description.task, metrics
+        labels = () if self._task.kind == "regression" else self._task.labels
+        self._predictions = [metrics.predictions.labels(label) for label in labels]
+        self._recent = (0.0, 0.0)  # words and unknown words, the older ones counting less
+        metrics.student.clear()
+        metrics.student.labels(student.manifest.id).set(1)
+        metrics.unknown_share.set_function(lambda: self._recent[1] / max(self._recent[0], 1))
+
+    def count(self, query: Query, logits: Floats) -> None:
+        """Rows from the cache count too. An answer is the student's own, before any fallback."""
+        if self._predictions and len(logits):
+            answers = self._task.decide(logits)
+            if self._task.abstains_under is not None:
+                answers = answers[~self._task.abstains(logits)]
+                self._metrics.abstentions.inc(len(logits) - len(answers))
+            counts = np.bincount(answers) if answers.ndim == 1 else answers.sum(axis=0)
+            for column in counts.nonzero()[0].tolist():
+                self._predictions[column].inc(int(counts[column]))
+        if isinstance(query, TextQuery):
+            words, unknown = self._student.count_words([*query.texts, *(query.pairs or ())])
+            self._metrics.words.inc(words)
+            self._metrics.unknown_words.inc(unknown)
+            kept = (1 - 1 / _RECENT_WORDS) ** words
+            self._recent = (self._recent[0] * kept + words, self._recent[1] * kept + unknown)
