@@ -29,5 +29,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'tutelage' has no attribute {name!r}")
     from tutelage.extras import explain_missing_extra
 
-    with explain_missing_extra():
+    with explain_missing_extra("runtime" if name == "Student" else "student"):
         return getattr(import_module(_HOMES[name]), name)

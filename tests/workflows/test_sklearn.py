@@ -18,7 +18,7 @@ from tutelage.sklearn import StudentClassifier
 
 TEXTS, LABELS = map(list, zip(*reviews(300, 1), strict=True))
 GOOD = np.array(LABELS) == "positive"
-BRIEF = QUICK | {"steps": 60, "folds": 0}
+BRIEF = QUICK | {"steps": 60}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_cross_validation_of_a_frame_whose_column_is_named():
 
 
 def test_numbers_are_a_teachers_columns(teacher_url):
-    model = StudentClassifier(teacher=teacher_url, budget=2000, word_vectors="none", **BRIEF | {"steps": 200})
+    model = StudentClassifier(teacher=teacher_url, budget=2000, **BRIEF | {"steps": 200})
     assert model.fit(TEXTS, GOOD.astype(int)).score(TEXTS, GOOD.astype(int)) > 0.9
     assert model.metrics_["teacher"]["rows"] > 0
 

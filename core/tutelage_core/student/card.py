@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tutelage_core.storage import atomic
 from tutelage_core.student.bundle import CARD, Manifest
 
 _KINDS = {
@@ -61,7 +62,8 @@ def write_card(folder: Path, manifest: Manifest, scores: Mapping[str, Any], scor
         example='["a text"], ["its pair"]' if task.pairs else '["a text"]',
         sections="".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items() if text),
     )
-    (folder / CARD).write_text(page, encoding="utf-8", errors="replace")
+    with atomic(folder / CARD) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _code(text: str) -> str:

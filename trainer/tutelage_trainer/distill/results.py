@@ -11,10 +11,12 @@ from tutelage_core.data.gold import Gold
 from tutelage_core.metrics import calibrate, compare, measure, suggest_threshold
 from tutelage_core.progress import log
 from tutelage_core.student.bundle import RUN_BUNDLE, Manifest, open_bundle
+from tutelage_core.student.card import write_card
 from tutelage_core.student.featuriser import Featuriser
 from tutelage_core.student.runtime import Student
 from tutelage_core.tasks import Floats
 from tutelage_trainer.distill import summary
+from tutelage_trainer.distill.card import card_scores
 from tutelage_trainer.distill.report import RunReport, write_report
 from tutelage_trainer.distill.settings import Settings
 from tutelage_trainer.distill.supervision import Supervision
@@ -114,9 +116,10 @@ def write_results(
         settings={name: value for name, value in config.items() if name != "inputs" and value is not None},
     )
     write_report(out / "report.html", report)
+    write_card(bundle.path, bundle.manifest, *card_scores(figures))
     write_json(out / "metrics.json", figures)
     log.info("Wrote %s and %s.", out / RUN_BUNDLE, out / "report.html")
-    return DistillResult(student, figures, out)
+    return DistillResult(Student.load(bundle.path), figures, out)  # now with its card
 
 
 def _timed(student: Student, dev: Gold) -> tuple[Floats, float]:
