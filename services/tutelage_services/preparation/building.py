@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from tutelage_core.errors import EngineError
+from tutelage_core.errors import EngineError, ModelError
 from tutelage_services.engines.faults import CudaFaultError
 from tutelage_services.engines.runners import Grouping, Runner
 from tutelage_services.engines.variants import Variant
@@ -15,7 +15,7 @@ from tutelage_services.preparation import parity, whole_graph
 from tutelage_services.preparation.balancing import balance
 from tutelage_services.preparation.encoder_graph import encoder_graph
 from tutelage_services.preparation.families import BertWeights, read_encoder
-from tutelage_services.preparation.graph_files import graph_at, save_graph
+from tutelage_services.preparation.graph_files import graph_at, load_graph, save_graph
 from tutelage_services.preparation.original import Original
 from tutelage_services.preparation.parity import Verdict
 from tutelage_services.preparation.pooling import SentenceModel
@@ -90,7 +90,14 @@ class Builder:
         """A failure is kept too, so that each precision does not try the slow export again."""
         classifier = self.original.classifier
         if classifier is None:
-            return onnx.load(self.original.source.weights[0])
+            try:
+                return load_graph(self.original.source.weights[0])
+            except onnx.checker.ValidationError as error:
+                source = self.original.source
+                raise ModelError(
+                    f"The weights of {source.name} cannot be read ({error}). "
+                    "Copy the graph and its data into one folder, as plain files."
+                ) from error
         family = classifier.model.config.model_type
         log.info("There is no tuned graph for this %s model; exporting it whole.", family)
         try:

@@ -79,7 +79,7 @@ def position_pad(config: dict[str, Any]) -> int | None:
 
 
 def read_facts(
-    source: Source, tokenizer: Any, tokens: TokenRules, *, outputs: int, feature_width: int | None
+    source: Source, unk_token: str | None, tokens: TokenRules, *, outputs: int, feature_width: int | None
 ) -> Facts:
     config = read_settings(source.folder / "config.json")
     names = (config.get("id2label") if outputs else None) or {}
@@ -104,7 +104,7 @@ def read_facts(
         pairs=bool(ours.get("pairs", "entailment" in map(label_key, labels))),
         feature_width=feature_width,
         default_length=min(stated or tokens.longest, tokens.longest),
-        unk_token=tokenizer.unk_token,
+        unk_token=unk_token,
         position_pad=position_pad(config),
         tokens=tokens,
         prompt=source.pipeline.prompt if source.pipeline else "",

@@ -1,4 +1,4 @@
-"""Saves graphs. Their weights go in a file beside them, since a graph cannot pass 2 GB."""
+"""Saves and loads graphs. Their weights go in a file beside them, since a graph cannot pass 2 GB."""
 
 import os
 from collections.abc import Iterator
@@ -9,12 +9,29 @@ from typing import Any, BinaryIO
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from tutelage_core.onnx_graph import Graph
 
 _WEIGHTS = "weights.bin"
 _LEAST_BYTES = 1024
 _ALIGNMENT = 64
+
+
+def load_graph(path: Path) -> onnx.ModelProto:
+    """With its weights. `onnx.load` refuses a file of them that is a link, as each in the Hub's cache is."""
+    model = onnx.load(path, load_external_data=False)
+    beside = {file.name: file for file in path.parent.iterdir()}
+    for tensor in filter(uses_external_data, model.graph.initializer):
+        place = ExternalDataInfo(tensor)
+        if place.location in beside:
+            with beside[place.location].open("rb") as file:
+                file.seek(place.offset or 0)
+                tensor.raw_data = file.read(place.length)
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+    onnx.load_external_data_for_model(model, str(path.parent))
+    return model
 
 
 def save_graph(model: onnx.ModelProto, path: Path) -> None:

@@ -85,13 +85,13 @@ def load_original(source: Source, threads: int) -> Original:
         rules = read_token_rules(source, tokenizer, reads_types=reads_types)
         classifier = _wrap(source, model, rules)
         runner = grouped(TorchRunner(classifier, rules, "cpu", "fp32"), "alone")
-    tokenizer_json = tokenizer.backend_tokenizer.to_str()
-    rows = _probe_rows(
-        source, tokenizer, RowEncoder(Tokenizer.from_str(tokenizer_json), rules, rules.longest), rules
-    )
+    tokenizer_json, unk_token = tokenizer.backend_tokenizer.to_str(), tokenizer.unk_token
+    theirs = _probe_ids(source, tokenizer, rules)
+    del tokenizer  # a multilingual one takes 300 MB, so only one is held at a time
+    rows = _probe_rows(source, tokenizer_json, rules, theirs)
     answers = _answer(source, runner, rows)
     width = None if answers.features is None else answers.features.shape[1]
-    facts = read_facts(source, tokenizer, rules, outputs=answers.logits.shape[1], feature_width=width)
+    facts = read_facts(source, unk_token, rules, outputs=answers.logits.shape[1], feature_width=width)
     return Original(source, facts, tokenizer_json, classifier, rows, answers, runner)
 
 
@@ -150,14 +150,25 @@ def _load_tokenizer(source: Source) -> Any:
     return tokenizer
 
 
-def _probe_rows(source: Source, tokenizer: Any, encoder: RowEncoder, rules: TokenRules) -> list[Encoded]:
-    rows, theirs = [], []
+def _probe_calls(source: Source, rules: TokenRules) -> Iterator[tuple[list[str], list[str] | None, int]]:
     prompt = source.pipeline.prompt if source.pipeline else ""
-    for bare, pairs, most in probe.CALLS:
-        texts = [prompt + text for text in bare]
-        length = min(most, rules.longest)
-        rows += encoder.encode(texts, pairs, length)
-        theirs += tokenizer(texts, pairs and list(pairs), truncation=True, max_length=length).input_ids
+    for texts, pairs, most in probe.CALLS:
+        yield [prompt + text for text in texts], list(pairs) if pairs else None, min(most, rules.longest)
+
+
+def _probe_ids(source: Source, tokenizer: Any, rules: TokenRules) -> list[list[int]]:
+    return [
+        ids
+        for texts, pairs, length in _probe_calls(source, rules)
+        for ids in tokenizer(texts, pairs, truncation=True, max_length=length).input_ids
+    ]
+
+
+def _probe_rows(
+    source: Source, tokenizer_json: str, rules: TokenRules, theirs: list[list[int]]
+) -> list[Encoded]:
+    encoder = RowEncoder(Tokenizer.from_str(tokenizer_json), rules, rules.longest)
+    rows = [row for call in _probe_calls(source, rules) for row in encoder.encode(*call)]
     if any(ids and ids != row.ids for ids, row in zip(theirs, rows, strict=True)):
         raise ModelError(
             f"The tokenizer of {source.name} gives other tokens outside transformers, so it cannot be served."

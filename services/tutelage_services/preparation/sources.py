@@ -101,8 +101,8 @@ def on_hub(name: str, revision: str | None) -> Source:
         folder = download(*_SETTINGS, *pipeline.FILES)
         if modules := pipeline.read_modules(name, folder):
             download(*(f"{each.path}/{file}" for each in modules for file in pipeline.MODULE_FILES))
-        for weights in _WEIGHTS:
-            if _matching(download(*weights, *_VOCABULARIES), weights):
+        for weights in _WEIGHTS:  # the data of a large graph goes on in model.onnx_data_1
+            if _matching(download(*weights, f"{weights[0]}?data_*", *_VOCABULARIES), weights):
                 break
     except ModelError:
         raise

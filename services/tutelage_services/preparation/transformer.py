@@ -40,11 +40,12 @@ class TransformerEngine:
             max_tokens = facts.tokens.longest
             log.warning("%s takes at most %d tokens, so texts are cut there.", model, max_tokens)
         self.prompt = facts.prompt
-        self.tokenizer = prepared.row_encoder(max_tokens)
-        self.encode, self.encode_ids = self.tokenizer.encode, self.tokenizer.encode_ids
         variant, verdict = _first_to_pass(prepared, variants, max_tokens)
         limits = BatchLimits(max_tokens, options.token_budget or token_budget(variant.device, threads))
         self._runner = splitting(prepared.runner(variant, verdict.grouping, limits))
+        # Last, so that it is not in memory beside the original on a first start.
+        self.tokenizer = prepared.row_encoder(max_tokens)
+        self.encode, self.encode_ids = self.tokenizer.encode, self.tokenizer.encode_ids
         self.description = Description(
             task=task,
             fingerprint=hashlib.sha256(

@@ -1,20 +1,24 @@
 """A model is prepared once, checked, and the same teacher ever after; one that cannot serve says why."""
 
+import hashlib
 import json
 import logging
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import huggingface_hub.constants
 import numpy as np
 import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-from tests.tiny_models import MAX_LENGTH, build_base, build_classifier
+from tests.tiny_models import MAX_LENGTH, build_base, build_classifier, reviews
 from tutelage_core.errors import FormatError, ModelError, StorageError
+from tutelage_core.onnx_graph import Graph, ints
 from tutelage_services.preparation import int8, original, transformer
 from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
@@ -56,7 +60,13 @@ def hub(tmp_path, monkeypatch):
 
     def publish(folder, commit):
         repository = tmp_path / "hub" / "models--owner--model"
-        shutil.copytree(folder, repository / "snapshots" / commit)
+        (repository / "blobs").mkdir(parents=True, exist_ok=True)
+
+        def link(file, name):
+            blob = repository / "blobs" / hashlib.sha256(Path(file).read_bytes()).hexdigest()
+            Path(name).symlink_to(shutil.copyfile(file, blob))
+
+        shutil.copytree(folder, repository / "snapshots" / commit, copy_function=link)
         (repository / "refs").mkdir(exist_ok=True)
         (repository / "refs" / "main").write_text(commit)
 
@@ -86,6 +96,36 @@ def test_a_hub_model_restarts_as_the_same_teacher_also_offline(folder, hub, tmp_
     assert describe("owner/model", revision="b" * 40).fingerprint != first.fingerprint
     shutil.rmtree(tmp_path / "hub")
     assert describe("owner/model") == first
+
+
+def test_a_hub_graph_is_served_with_its_external_data(folder, hub):
+    words = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
+    graph = Graph()
+    ids = graph.input("input_ids", np.int64, ["rows", "tokens"])
+    logits = graph.op("ReduceSum", graph.op("Gather", words, ids), ints(1), keepdims=0)
+    graph.output("logits", logits, np.float32, ["rows", 2])
+    (folder / "model.safetensors").unlink()
+    (folder / "onnx").mkdir()
+    onnx.save(
+        graph.model(), folder / "onnx/model.onnx", save_as_external_data=True, location="model.onnx_data"
+    )
+    assert (folder / "onnx/model.onnx_data").stat().st_size == words.nbytes
+    hub(folder, "a" * 40)
+    engine = load("owner/model")
+    [row] = engine.encode(["a fine film"])
+    np.testing.assert_allclose(engine.run([row]).logits[0], words[row.ids].sum(axis=0), atol=1e-5)
+
+
+def test_a_tokenizer_that_comes_only_as_a_sentencepiece_file_is_served(tmp_path):
+    folder = build_classifier(tmp_path / "model", "xlm-roberta")
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    with (folder / "sentencepiece.bpe.model").open("wb") as file:
+        texts = (text for text, _ in reviews(200))
+        SentencePieceTrainer.train(sentence_iterator=texts, model_writer=file, vocab_size=60, minloglevel=2)
+    pieces = SentencePieceProcessor(str(folder / "sentencepiece.bpe.model")).encode("a fine film")
+    [row] = load(folder, precision="fp32").encode(["a fine film"])
+    assert row.ids == [0, *(piece + 1 for piece in pieces), 2]  # XLM-R's ids are one higher
 
 
 def test_the_fingerprint_covers_what_decides_the_logits_and_nothing_else(folder, teacher_dir):
