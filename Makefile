@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 INSTALLED := .venv/.installed-$(EXTRA)
 
-.PHONY: install demo test lint constraints
+.PHONY: install demo test lint images constraints
 
 install: $(INSTALLED)
 
@@ -20,6 +20,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+images: .venv/.installed-dev
+	$(BIN)/python -m deploy.check_images
 
 # Pins what .venv holds now. Local tags such as +cpu go, as they exist on one index only.
 constraints:

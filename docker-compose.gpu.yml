@@ -5,12 +5,10 @@ services:
     image: tutelage-teacher-gpu  # or an earlier CPU build would be reused
     build:
       args: {EXTRA: gpu}
-    command:
-      - serve
-      - ${TUTELAGE_MODEL:-distilbert/distilbert-base-uncased-finetuned-sst-2-english}
-      - --host=0.0.0.0
-      - --port=8000
-      - --device=cuda
+    command: >-
+      serve "${TUTELAGE_MODEL:-distilbert/distilbert-base-uncased-finetuned-sst-2-english}"
+      --host=0.0.0.0 --port=8000 --device=cuda
+      ${TUTELAGE_LABELS:+"--labels=${TUTELAGE_LABELS}"} ${TUTELAGE_SERVE_FLAGS:-}
     deploy:
       resources:
         reservations:

@@ -1,5 +1,6 @@
 # `docker compose up` starts a teacher, distils a student from it, then serves that student.
-# `docker compose up -d teacher` leaves only the teacher running. The variables are in docs/deploying.md.
+# `docker compose up -d teacher` leaves only the teacher running.
+# For your own data, labels or LLM, copy .env.example to .env.
 name: tutelage
 
 x-server: &server
@@ -24,30 +25,26 @@ services:
     build:
       context: .
       dockerfile: services/Dockerfile
-    command:
-      - serve
-      - ${TUTELAGE_MODEL:-distilbert/distilbert-base-uncased-finetuned-sst-2-english}
-      - --host=0.0.0.0
-      - --port=8000
-    environment: [TUTELAGE_API_KEY, HF_TOKEN]
+    command: >-
+      serve "${TUTELAGE_MODEL:-distilbert/distilbert-base-uncased-finetuned-sst-2-english}"
+      --host=0.0.0.0 --port=8000
+      ${TUTELAGE_LABELS:+"--labels=${TUTELAGE_LABELS}"} ${TUTELAGE_SERVE_FLAGS:-}
+    environment: [TUTELAGE_API_KEY, HF_TOKEN, OPENAI_BASE_URL, OPENAI_API_KEY]
+    extra_hosts: ["host.docker.internal:host-gateway"]  # for an LLM on this computer
     ports: ["${TUTELAGE_BIND:-127.0.0.1}:${TUTELAGE_TEACHER_PORT:-8000}:8000"]
-    volumes: ["models:/cache"]
+    volumes: [&data "${TUTELAGE_DATA:-./tutelage/example_data}:/data:ro", "models:/cache"]
 
   trainer:
     init: true
     build:
       context: .
       dockerfile: trainer/Dockerfile
-    command:
-      - distill
-      - --teacher=http://teacher:8000
-      - --train=/data/train.tsv
-      - --dev=/data/dev.tsv
-      - --unlabeled=/data/unlabeled.txt
-      - --budget=${TUTELAGE_BUDGET:-200000}
-      - --out=/runs/${TUTELAGE_RUN:-example}
-    environment: [TUTELAGE_API_KEY]
-    volumes: ["${TUTELAGE_DATA:-./tutelage/example_data}:/data:ro", "labels:/cache", "runs:/runs"]
+    command: >-
+      distill --teacher=http://teacher:8000 "--out=/runs/${TUTELAGE_RUN:-example}"
+      ${TUTELAGE_FILES:---train=/data/train.tsv --dev=/data/dev.tsv --unlabeled=/data/unlabeled.txt}
+      --budget=${TUTELAGE_BUDGET:-200000} ${TUTELAGE_DISTILL_FLAGS:-}
+    environment: [TUTELAGE_API_KEY, HF_TOKEN]
+    volumes: [*data, "labels:/cache", "runs:/runs"]
     depends_on:
       teacher: {condition: service_healthy}
 

@@ -32,3 +32,19 @@ jobs:
           path: ~/.cache/huggingface
           key: real-teacher
       - run: make test
+
+  compose:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: docker compose up --build --wait student
+      - name: Ask the student
+        shell: bash
+        run: >-
+          curl --fail --silent --show-error http://127.0.0.1:8001/v1/classify --json '{"texts": ["a wonderful film"]}'
+          | jq --exit-status '.predictions[0].label == "positive"'
+      - if: always()
+        run: docker compose logs

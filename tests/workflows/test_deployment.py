@@ -15,29 +15,28 @@ from kubernetes_validate import validate
 from kubernetes_validate.utils import ValidationError, latest_version
 from typer.main import get_command
 
+from tests.mock_llm import MockLlm
+from tests.runs import write_rows
 from tests.servers import run_process
+from tests.tiny_models import reviews
 from tutelage.cli import app
 from tutelage_services.settings import ServerOptions
 
 ROOT = Path(__file__).parents[2]
 TUTELAGE = [sys.executable, "-m", "tutelage"]
+QUICK_FLAGS = "--budget 4000 --steps 200"
 
 
 def program(name):
     return shutil.which(name) or pytest.skip(f"needs {name} on PATH; .ci/run installs it from conda-forge")
 
 
-def services(file="docker-compose.yml", **variables):
-    text = (ROOT / file).read_text()
-    filled = re.sub(r"\$\{(\w+):-([^}]*)\}", lambda found: variables.get(found[1], found[2]), text)
-    return yaml.safe_load(filled)["services"]
-
-
-def compose_config(*files):
-    flags = [f"--file={ROOT / file}" for file in files]
-    command = [program("docker-compose"), f"--env-file={os.devnull}", *flags, "config", "--format=json"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("TUTELAGE_")}
-    return json.loads(subprocess.check_output(command, env=environment))["services"]
+def services(*more_files, env_file=os.devnull, **variables):
+    """As compose itself reads them."""
+    flags = [f"--file={ROOT / file}" for file in ("docker-compose.yml", *more_files)]
+    command = [program("docker-compose"), f"--env-file={env_file}", *flags, "config", "--format=json"]
+    ours = {name: value for name, value in os.environ.items() if not name.startswith(("TUTELAGE", "OPENAI"))}
+    return json.loads(subprocess.check_output(command, env=ours | variables))["services"]
 
 
 def serve_options(arguments):
@@ -52,24 +51,27 @@ def manifest():
 
 
 def test_compose_accepts_the_files():
-    plain = compose_config("docker-compose.yml")
+    plain = services()
     for name in ("teacher", "student"):
         assert [port["host_ip"] for port in plain[name]["ports"]] == ["127.0.0.1"]
     assert "devices" not in json.dumps(plain)
-    on_gpu = compose_config("docker-compose.yml", "docker-compose.gpu.yml")["teacher"]
+    on_gpu = services("docker-compose.gpu.yml")["teacher"]
     assert on_gpu["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
     assert on_gpu["build"] == plain["teacher"]["build"] | {"args": {"EXTRA": "gpu"}}
 
 
 def test_the_gpu_file_changes_only_the_device():
-    plain = serve_options(services()["teacher"]["command"])
-    on_gpu = serve_options(services("docker-compose.gpu.yml")["teacher"]["command"])
+    variables = {"TUTELAGE_LABELS": "it's late, a & b", "TUTELAGE_SERVE_FLAGS": "--max-length 9"}
+    plain = serve_options(services(**variables)["teacher"]["command"])
+    assert (plain["labels"], plain["max_length"]) == ("it's late, a & b", 9)
+    on_gpu = serve_options(services("docker-compose.gpu.yml", **variables)["teacher"]["command"])
     assert on_gpu == plain | {"device": "cuda"}
 
 
 def test_a_stop_leaves_time_to_drain(manifest):
     drain = ServerOptions().drain_seconds
-    assert int(services()["teacher"]["stop_grace_period"].removesuffix("s")) > drain
+    teacher = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["teacher"]
+    assert int(teacher["stop_grace_period"].removesuffix("s")) > drain
     pod = manifest["Deployment"]["spec"]["template"]["spec"]
     pause = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
     assert pod["terminationGracePeriodSeconds"] > pause + drain
@@ -88,23 +90,46 @@ def test_the_gpu_image_finds_the_driver_on_gke_and_compiles_nothing():
     assert "\nENV TORCH_DISABLE_NATIVE_JIT=1\n" in dockerfile
 
 
-def test_the_services_commands_work_as_local_processes(teacher_dir, tmp_path):
-    variables = {"TUTELAGE_MODEL": str(teacher_dir), "TUTELAGE_BUDGET": "4000", "TUTELAGE_API_KEY": "secret"}
-    compose = services(**variables)
-    data = ROOT / compose["trainer"]["volumes"][0].partition(":")[0]
+def test_the_services_run_on_a_users_own_text_labels_and_llm(tmp_path):
+    data, rows = tmp_path / "my data", dict(reviews(300, 5))
+    data.mkdir()
+    write_rows(data / "tickets.csv", [[text] for text in rows], ["text"])
+    with MockLlm(rows, key="paid") as llm:
+        settings = (ROOT / ".env.example").read_text().replace("\n#T", "\nT").replace("\n#O", "\nO")
+        for example, own in [
+            ("./data", str(data)),
+            ("billing,delivery,other", "negative,positive"),
+            ("http://host.docker.internal:11434/v1", llm.url),
+            ("OPENAI_API_KEY=", "OPENAI_API_KEY=paid\nTUTELAGE_API_KEY=secret"),
+        ]:
+            settings = settings.replace(example, own)
+        (tmp_path / ".env").write_text(settings + f"TUTELAGE_DISTILL_FLAGS={QUICK_FLAGS}")
+        reply = run_as_local_processes(services(env_file=tmp_path / ".env"), tmp_path)
+    assert llm.calls > 0
+    assert json.loads((tmp_path / "tickets/metrics.json").read_text())["teacher"]["rows"] > 0
+    assert reply["predictions"][0]["label"] == "positive"
+
+
+def test_the_services_run_on_the_example_data(teacher_dir, tmp_path):
+    compose = services(TUTELAGE_MODEL=str(teacher_dir), TUTELAGE_BUDGET="4000", TUTELAGE_API_KEY="secret")
+    reply = run_as_local_processes(compose, tmp_path)
+    assert json.loads((tmp_path / "example/metrics.json").read_text())["teacher"]["rows"] > 0
+    assert set(reply["predictions"][0]["scores"]) == {"negative", "positive"}
+
+
+def run_as_local_processes(compose, runs):
+    """Gives the student's reply."""
+    data = compose["trainer"]["volumes"][0]["source"]
 
     def local(words, teacher=""):
         """Only a container's own addresses and mounts are replaced."""
         here = {"0.0.0.0": "127.0.0.1", "port=8000": "port=0", "http://teacher:8000": teacher}
-        here |= {"/data/": f"{data}/", "/runs/": f"{tmp_path}/"}
+        here |= {"/data/": f"{data}/", "/runs/": f"{runs}/"}
         pattern = "|".join(map(re.escape, here))
-        return [
-            word if word == str(teacher_dir) else re.sub(pattern, lambda m: here[m[0]], word)
-            for word in words
-        ]
+        return [re.sub(pattern, lambda found: here[found[0]], word) for word in words]
 
     def environment(service):
-        return {name: variables[name] for name in service["environment"] if name in variables}
+        return {name: value for name, value in service["environment"].items() if value is not None}
 
     def start(service):
         return run_process([*TUTELAGE, *local(service["command"])], environment(service))
@@ -119,11 +144,9 @@ def test_the_services_commands_work_as_local_processes(teacher_dir, tmp_path):
         command = [*TUTELAGE, *local(compose["trainer"]["command"], teacher.url)]
         subprocess.run(command, env=os.environ | environment(compose["trainer"]), check=True)
     assert not is_healthy(compose["teacher"], teacher.url)
-    assert json.loads((tmp_path / "example/metrics.json").read_text())["teacher"]["rows"] > 0
     with start(compose["student"]) as student:
         body, key = {"texts": ["a fine film"]}, {"Authorization": "Bearer secret"}
-        reply = httpx.post(f"{student.url}/v1/classify", json=body, headers=key, trust_env=False)
-    assert set(reply.json()["predictions"][0]["scores"]) == {"negative", "positive"}
+        return httpx.post(f"{student.url}/v1/classify", json=body, headers=key, trust_env=False).json()
 
 
 def test_the_manifest_fits_the_kubernetes_schemas(manifest):
@@ -147,5 +170,7 @@ def test_the_manifest_fits_the_server(manifest, teacher_url):
 
 def test_actionlint_accepts_the_workflow():
     workflow = ROOT / ".github/workflows/test.yml"
-    assert {"run": "make test"} in yaml.safe_load(workflow.read_text())["jobs"]["test"]["steps"]
+    jobs = yaml.safe_load(workflow.read_text())["jobs"]
+    assert {"run": "make test"} in jobs["test"]["steps"]
+    assert {"run": "docker compose up --build --wait student"} in jobs["compose"]["steps"]
     assert subprocess.call([program("actionlint"), workflow]) == 0
