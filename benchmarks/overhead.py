@@ -75,7 +75,9 @@ async def compare(url, tokenizer, texts, batch_sizes, rounds):
     print(f"tokenizer alone: {alone:,.0f} rows/s, {tokens / len(texts):.1f} tokens a row")
     for size, measured in rates.items():
         rate = statistics.median(measured)
-        print(f"client and server, batch_size={size}: {rate:,.0f} rows/s, {rate / alone:.0%} of it")
+        print(
+            f"client and server, batch_size={size or 'default'}: {rate:,.0f} rows/s, {rate / alone:.0%} of it"
+        )
 
 
 def main():
@@ -84,7 +86,7 @@ def main():
     parser.add_argument("--model", default=TEACHER)
     parser.add_argument("--rows", type=int, default=30_000)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[512, 256, 64])
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[None, 512, 64])
     args = parser.parse_args()
 
     from transformers import AutoTokenizer

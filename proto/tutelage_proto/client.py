@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import ssl
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
 from contextlib import aclosing
 from functools import cache
@@ -24,11 +25,14 @@ from tutelage_proto.replicas import Replicas
 from tutelage_proto.replies import read_labeled, read_message
 from tutelage_proto.streams import Row, columns, ready_chunks
 
+_SMALL_REQUEST, _LARGE_REQUEST = 64, 512  # rows
+_QUICK_SECONDS = 0.25
+
 
 class AsyncTeacherClient:
     """Asks a Tutelage server, or several replicas of one, for logits.
 
-    `batch_size` rows travel in a request (by default 64, or 512 to a teacher on a GPU), and
+    `batch_size` rows travel in a request (by default 64, and up to 512 to a fast teacher), and
     `concurrency` requests are in flight at most.
     `api_key` defaults to TUTELAGE_API_KEY. `max_length` cuts rows shorter than the teacher would.
     An outage is waited out for `wait` seconds. After `patience` seconds with no reply the client
@@ -120,21 +124,30 @@ class AsyncTeacherClient:
         size = request_rows(info, self._batch_size, features)
         if len(whole.texts) <= size:
             return await self._gatherer.submit(whole, size)
-        starts = range(0, len(whole.texts), size)
-        remaining = iter(starts)
+        # An LLM is quick only while it answers from its store.
+        most = (
+            size if info.kind == "llm" else request_rows(info, self._batch_size or _LARGE_REQUEST, features)
+        )
         parts: dict[int, Labeled] = {}
+        taken = 0
 
         async def work() -> None:
-            for start in remaining:
-                parts[start] = await self._gatherer.submit(whole.rows(start, start + size), size)
+            """Requests double while they come back quickly, since their own cost then matters."""
+            nonlocal taken
+            rows = size
+            while taken < len(whole.texts):
+                start, taken, sent = taken, taken + rows, time.monotonic()
+                parts[start] = await self._gatherer.submit(whole.rows(start, taken), rows)
+                quick = time.monotonic() - sent < _QUICK_SECONDS
+                rows = min(2 * rows, most) if quick else max(rows // 2, size)
 
-        workers = [asyncio.create_task(work()) for _ in starts[: self.concurrency]]
+        workers = [asyncio.create_task(work()) for _ in range(0, len(whole.texts), size)[: self.concurrency]]
         try:
             await asyncio.gather(*workers)
         finally:
             for worker in workers:
                 worker.cancel()
-        return Labeled.join([parts[start] for start in starts])
+        return Labeled.join([parts[start] for start in sorted(parts)])
 
     async def stream(self, rows: Iterable[Row] | AsyncIterable[Row]) -> AsyncGenerator[Floats, None]:
         """Each row's logits, in order. A row is a text or a pair of texts.
@@ -209,7 +222,8 @@ class AsyncTeacherClient:
 def request_rows(info: Info, batch_size: int | None, features: bool = False) -> int:
     """A GPU is fast enough for the cost of a request to matter; elsewhere small ones lose less to a fault."""
     width = len(info.labels) + features * (info.feature_width or 0)
-    return min(batch_size or (512 if info.device == "cuda" else 64), info.limits.rows_a_reply(width))
+    usual = _LARGE_REQUEST if info.device == "cuda" else _SMALL_REQUEST
+    return min(batch_size or usual, info.limits.rows_a_reply(width))
 
 
 def _strings(name: str, values: Iterable[str]) -> list[str]:

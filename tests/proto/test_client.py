@@ -117,6 +117,17 @@ def test_requests_to_a_gpu_teacher_are_larger_by_default():
             assert metric(server.url, POSTS) == requests
 
 
+@pytest.mark.parametrize(
+    ("quick_seconds", "batch_size", "requests"), [(600, None, 5), (0, None, 16), (600, 100, 10)]
+)
+def test_default_requests_grow_while_the_teacher_is_quick(monkeypatch, quick_seconds, batch_size, requests):
+    monkeypatch.setattr("tutelage_proto.client._QUICK_SECONDS", quick_seconds)
+    with serve_engine(FakeEngine(token_budget=4096)) as server:
+        with TeacherClient(server.url, batch_size=batch_size, concurrency=1) as client:
+            np.testing.assert_array_equal(client.logits(TEXTS * 2), expected(TEXTS * 2))
+        until(lambda: metric(server.url, POSTS) == requests)
+
+
 async def test_one_bad_call_does_not_fail_those_gathered_with_it(url):
     async with AsyncTeacherClient(url) as client:
         calls = [client.logits([text]) for text in ("fine", "poison", "\ud800", "good")]

@@ -31,7 +31,7 @@ class TeacherOptions(NamingOptions, TaskOption, CaFileOption):
     )
     api_key: str | None = option(None, "The teacher's bearer key.", "KEY", envvar="TUTELAGE_API_KEY")
     teacher_max_length: int | None = option(None, "Cut the teacher's rows to this many tokens.", ge=1)
-    teacher_batch_size: int | None = option(None, "Rows in one request. Default: 64, or 512 to a GPU.", ge=1)
+    teacher_batch_size: int | None = option(None, "Rows in one request. Default: 64 to 512, by speed.", ge=1)
     concurrency: int = option(8, "Requests to the teacher in flight.", ge=1)
     wait: float = option(600, "How long to wait for a teacher that is down.", "SECONDS", ge=0)
     teacher_device: Device = option("auto", "Where a teacher given as MODEL runs.")
