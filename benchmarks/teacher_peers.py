@@ -1,12 +1,14 @@
-"""The teacher beside Infinity and mosec: one model, caches off, 8 callers that send JSON.
+"""The teacher beside Infinity, mosec and an OpenVINO loop: one model, caches off, 8 callers that send JSON.
 
 Infinity needs older libraries than Tutelage, so the peers get an environment of their own:
 
     python -m venv peers && peers/bin/pip install "infinity-emb[torch,server]" mosec onnxruntime
+    peers/bin/pip install openvino nncf && peers/bin/opt_in_out --opt_out
     python benchmarks/teacher_peers.py --data data --peers peers
 """
 
 import argparse
+import json
 import os
 import socket
 import statistics
@@ -86,6 +88,21 @@ class Contender:
             return len(texts) / (time.perf_counter() - started), labels
 
 
+class Loop:
+    """A peer with no server. It gets all the texts at once through a pipe, so it can sort them."""
+
+    def __init__(self, stack, command, names):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        process = subprocess.Popen(list(map(str, command)), env=os.environ | NO_REPORTS, **pipes)
+        self.process, self.names = stack.enter_context(process), names
+
+    def time(self, http, texts, per_request):
+        started = time.perf_counter()
+        print(json.dumps(texts), file=self.process.stdin, flush=True)
+        labels = np.array([self.names[index] for index in json.loads(self.process.stdout.readline())])
+        return len(texts) / (time.perf_counter() - started), labels
+
+
 def start_all(stack, args):
     from huggingface_hub import snapshot_download
     from transformers import AutoConfig
@@ -115,6 +132,9 @@ def start_all(stack, args):
     contenders["mosec fp32"] = Contender(
         f"{url}/inference", "texts", lambda reply: [names[np.argmax(row)] for row in reply]
     )
+    loop = [args.peers / "bin" / "python", Path(__file__).with_name("openvino_loop.py")]
+    files = [plain_onnx.export(args.model, args.work), args.data / "sst2" / "train.tsv"]
+    contenders["OpenVINO int8 loop"] = Loop(stack, [*loop, *files, usable_cores()], names)
     return contenders
 
 
