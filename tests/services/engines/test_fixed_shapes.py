@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.tiny_models import MAX_LENGTH, build_classifier
 from tutelage_services.engines.base import Encoded
@@ -74,6 +75,24 @@ def test_a_model_that_cannot_be_recorded_runs_without(roberta):
         raise NotRecordableError("it copies to the GPU")
 
     assert_right(roberta, watched(roberta, refuse), ragged(150, 50))
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta"])
+def test_the_usual_models_do_nothing_that_would_spoil_a_recording(family, tmp_path, monkeypatch):
+    """On a GPU, reading a value waits for the device, and a tensor made from one is copied to it."""
+    spoilers, called = {"_local_scalar_dense", "nonzero", "lift_fresh"}, set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+            called.add(operator.overloadpacket.__name__)
+            return operator(*arguments, **keywords or {})
+
+    classifier = load_original(in_folder(family, build_classifier(tmp_path, family)), threads=1).classifier
+    inputs = torch.ones(len(classifier.inputs), 3, 16, dtype=torch.long)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with Watch():
+        classifier(*inputs)
+    assert "addmm" in called and not called & spoilers
 
 
 def test_a_runner_is_freed_as_soon_as_it_is_dropped(roberta):
