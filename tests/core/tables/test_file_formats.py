@@ -167,7 +167,7 @@ def test_a_folder_of_splits_is_not_read_as_one_table(tmp_path):
     ("name", "content", "message"),
     [
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b",}\n', "a.jsonl, line 3 is not valid JSON"),
-        ("a.json", '[\n\n{"text": "a"},\n]', "a.json, line 4 is not valid JSON"),
+        ("a.json", '[\n\n{"text": "a"},\n}', "a.json, line 4 is not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": ["b"]}\n', "line 2: a list stands"),
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.parquet", "text", "not a readable Parquet file"),

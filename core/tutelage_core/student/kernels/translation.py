@@ -185,7 +185,8 @@ class _Body:
 
     def _element(self, array: ast.expr, index: ast.expr) -> tuple[_Value, str, np.dtype[Any]]:
         start = self._value(array)
-        dtype = np.dtype(get_args(get_args(start.kind)[1])[0])
+        element = get_args(start.kind)[-1]  # of NDArray[T]: T from numpy 2.5, and dtype[T] before
+        dtype = np.dtype((get_args(element) or [element])[0])
         stored = "float" if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
         return self._emit(start.kind, f"getelementptr {stored}, {start}, {self._value(index)}"), stored, dtype
 
