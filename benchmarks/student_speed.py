@@ -1,77 +1,225 @@
-"""Raw text to label on one thread: students beside fastText with bigrams and the fp32 teacher.
+"""Raw text to label: students beside fastText with bigrams, model2vec and the fp32 teacher.
 
-    python benchmarks/student_speed.py runs/benchmark/sst2/*-distilled-0
+    pip install fasttext-numpy2 model2vec
+    python benchmarks/student_speed.py --data data
 
-Each pass loads the student afresh and gives it no text twice, so that it remembers no word from before.
+It first trains what it times, briefly and into --out, since speed follows the vocabulary and not the
+accuracy. Each pass loads the student afresh and gives it text that it has not seen; the peers run in turn
+with it. Rates are of one thread's CPU time, and a figure is the median of the passes.
 """
 
 import argparse
+import codecs
 import os
+import subprocess
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 
-from student_peers import train_fasttext
+import numpy as np
 
 from tutelage import Student
-from tutelage_core.data.gold import load_gold
+from tutelage_core.student.words import split_words, words_key_of
 from tutelage_core.tables import TableOptions, read_texts
-from tutelage_services.settings import EngineOptions
-from tutelage_services.teachers.loading import load_teacher
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-PASSES = 21
+STEPS = {"bow": (150, 128), "ngram": (100, 128), "cnn": (40, 16), "gru": (3, 4)}  # and rows a step
+TRAINING_REVIEWS, TIMED_REVIEWS = 5000, 5000
+MAX_LENGTH = 4096  # more than any review has
+FASTEST_ONLY = ("bow", "ngram")  # the others get a tenth of the reviews
+LOADING = """
+import sys, time
+start = time.process_time()
+from tutelage import Student
+Student.load(sys.argv[1]).predict(["a fine film"])
+middle = time.process_time()
+Student.load(sys.argv[1]).predict(["a fine film"])
+print(middle - start, time.process_time() - middle)
+"""
 
 
-def rate(predict, texts):
-    start = time.perf_counter()
-    assert len(predict(texts)) == len(texts)
-    return len(texts) / (time.perf_counter() - start)
+class Benchmark:
+    def __init__(self, data, out, students, passes):
+        self.data, self.out, self.students, self.passes = data, out, students, passes
+
+    def read(self, *names):
+        return [row.text for name in names for row in read_texts(self.data / name, TableOptions())]
+
+    @cached_property
+    def reviews(self):
+        return self.read("movie_reviews/full_reviews.txt.gz")
+
+    @cached_property
+    def snippets(self):
+        seen = set(map(words_key_of, self.read("sst2/train.tsv")))
+        return [text for text in self.read("movie_reviews/snippets.txt.gz") if words_key_of(text) not in seen]
+
+    def train(self):
+        """On SST-2 and the first reviews, as a student of the gold rows labels them; and on ChnSentiCorp."""
+        import fasttext
+
+        from tutelage import distill
+
+        def student(name, folder, train=None, **settings):
+            if not (self.out / name / "student").exists():
+                files = {
+                    "train": train or self.data / folder / "train.tsv",
+                    "dev": self.data / folder / "dev.tsv",
+                }
+                distill(out=self.out / name, max_length=MAX_LENGTH, overwrite=True, **files, **settings)
+            return Student.load(self.out / name)
+
+        def peer(name, texts, labels):
+            path = self.out / f"{name}.txt"
+            lines = (f"__label__{label} {spaced(text)}\n" for text, label in zip(texts, labels, strict=True))
+            path.write_text("".join(lines), encoding="utf-8")
+            options = {"wordNgrams": 2, "dim": 64, "bucket": 1_000_000, "lr": 0.5, "thread": 1, "verbose": 0}
+            fasttext.train_supervised(str(path), epoch=2, **options).save_model(str(self.out / f"{name}.bin"))
+
+        texts = self.reviews[:TRAINING_REVIEWS] + self.read("sst2/train.tsv")
+        labels = student("gold", "sst2").predict(texts)
+        rows = [{"text": text, "label": label} for text, label in zip(texts, labels, strict=True)]
+        for name, (steps, batch_size) in STEPS.items():
+            student(name, "sst2", rows, student=name, steps=steps, batch_size=batch_size)
+        peer("fasttext", texts, labels)
+        texts = self.read("chnsenticorp/train.tsv")
+        peer("fasttext-chinese", texts, student("chinese", "chnsenticorp", steps=100).predict(texts))
+
+    def rates(self):
+        import fasttext
+
+        english = fasttext.load_model(str(self.out / "fasttext.bin")).predict
+        peers = {"fastText": english, "model2vec": model2vec()}
+        reviews = self.reviews[TRAINING_REVIEWS : TRAINING_REVIEWS + TIMED_REVIEWS]
+        self.compare("snippets", self.snippets, peers, self.students)
+        self.compare(
+            "whole reviews", reviews, peers, [name for name in self.students if name in FASTEST_ONLY]
+        )
+        slower = [name for name in self.students if name not in FASTEST_ONLY]
+        self.compare("whole reviews", reviews[::10], {"fastText": english}, slower)
+        scrambled = [codecs.encode(text, "rot13") for text in self.snippets]
+        self.compare("unknown words", scrambled, peers, self.students[:1])
+
+        # fastText needs spaces between the characters, and is not charged for them.
+        texts = self.read("chnsenticorp/dev.tsv", "chnsenticorp/test.tsv")
+        model, split = fasttext.load_model(str(self.out / "fasttext-chinese.bin")), list(map(spaced, texts))
+        self.compare("Chinese", texts, {"fastText": lambda _: model.predict(split)}, ["chinese"])
+
+    def compare(self, title, texts, peers, students):
+        seconds = {name: [] for name in [*peers, *students]}
+        for _ in range(self.passes):
+            for name, passes in seconds.items():
+                passes.append(timed(peers.get(name) or Student.load(self.out / name).predict, texts))
+        print(f"{title}: {len(texts):,} rows of {np.mean([len(text) for text in texts]):.0f} characters")
+        for name, passes in seconds.items():
+            ratios = np.divide(seconds["fastText"], passes)
+            print(
+                f"  {name:<10} {len(texts) / median(passes):>9,.0f} rows/s, {median(ratios):.2f} times fastText "
+                f"({ratios.min():.2f} to {ratios.max():.2f})",
+                flush=True,
+            )
+
+    def latency(self):
+        for name in self.students:
+            predict = Student.load(self.out / name).predict
+            one = median(timed(predict, [text], time.perf_counter) for text in self.snippets[:5000])
+            command = [sys.executable, "-c", LOADING, self.out / name]
+            loads = [subprocess.check_output(command).split() for _ in range(self.passes)]
+            first, again = np.median(np.array(loads, float), axis=0)
+            print(
+                f"{name:<6} one text {1e6 * one:.0f} µs; importing and loading {first:.2f} s, again {again:.2f} s"
+            )
+
+    def threads(self):
+        """By the clock: one call that may use two threads, and two callers of one student."""
+        for name in self.students:
+            sets = {"snippets": self.snippets * (8 if name in FASTEST_ONLY else 1)}
+            if name in FASTEST_ONLY:
+                sets["whole reviews"] = self.reviews[TRAINING_REVIEWS:]
+            for title, texts in sets.items():
+                one, two = (Student.load(self.out / name, threads=count).predict for count in (1, 2))
+                ways = (one, two, partial(in_halves, one))
+                seconds = np.array(
+                    [[timed(way, texts, time.perf_counter) for way in ways] for _ in range(self.passes)]
+                )
+                inside, callers = np.median(seconds[:, :1] / seconds[:, 1:], axis=0)
+                print(
+                    f"{name:<6} {title}: threads=2 gives {inside:.2f} times one thread, two callers {callers:.2f}"
+                )
+
+    def http(self):
+        """By the clock, with the client beside the server. No text is sent twice, so the cache never helps."""
+        from tutelage.workflows.options import TeacherOptions
+        from tutelage.workflows.teacher import open_teacher
+
+        for name in self.students:
+            with open_teacher(TeacherOptions(teacher=self.out / name)) as client:
+                for title, texts in {
+                    "snippets": self.snippets,
+                    "whole reviews": self.reviews[-2000:],
+                }.items():
+                    passes = ([f"{text} {number}" for text in texts] for number in range(self.passes))
+                    seconds = median(timed(client.logits, each, time.perf_counter) for each in passes)
+                    print(f"{name:<6} {title} over HTTP: {len(texts) / seconds:,.0f} rows/s", flush=True)
+
+    def teacher(self):
+        from tutelage_services.settings import EngineOptions
+        from tutelage_services.teachers.loading import load_teacher
+
+        engine = load_teacher(TEACHER, EngineOptions(device="cpu", precision="fp32", threads=1)).engine
+
+        def predict(texts):
+            rows = sorted(engine.encode(texts), key=lambda row: len(row.ids))
+            return [engine.run(rows[at : at + 32]).logits.argmax(1) for at in range(0, len(rows), 32)]
+
+        texts = self.snippets[:: len(self.snippets) // 256]
+        predict(texts[:8])
+        print(f"teacher: {len(texts) / timed(predict, texts):.1f} snippets a second")
 
 
-def teacher_rate(texts):
-    engine = load_teacher(TEACHER, EngineOptions(device="cpu", precision="fp32", threads=1)).engine
+def spaced(text):
+    return " ".join(split_words(text))
 
-    def predict(texts):
-        rows = sorted(engine.encode(texts), key=lambda row: len(row.ids))
-        return [
-            row for at in range(0, len(rows), 32) for row in engine.run(rows[at : at + 32]).logits.argmax(1)
-        ]
 
-    predict(texts[:8])
-    return rate(predict, texts)
+def timed(work, texts, clock=time.process_time):
+    start = clock()
+    work(texts)
+    return clock() - start
+
+
+def in_halves(predict, texts):
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(predict, (texts[: len(texts) // 2], texts[len(texts) // 2 :])))
+
+
+def model2vec():
+    """BERT's word pieces, 256 random values for each, and a linear head. Its speed does not depend on the values."""
+    from model2vec import StaticModel
+    from tokenizers import Tokenizer
+
+    tokenizer, draw = Tokenizer.from_pretrained("google-bert/bert-base-uncased"), np.random.default_rng(0)
+    vectors = draw.standard_normal((tokenizer.get_vocab_size(), 256), np.float32)
+    model, head = StaticModel(vectors, tokenizer, max_length=MAX_LENGTH), vectors[:2].T
+    model.encode(["a fine film"])
+    return lambda texts: (model.encode(texts) @ head).argmax(axis=1).tolist()
 
 
 def main():
+    parts = ["train", "rates", "latency", "threads", "http", "teacher"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("students", nargs="+", type=Path)
     parser.add_argument("--data", type=Path, default=Path("data"))
+    parser.add_argument("--out", type=Path, default=Path("runs/speed"))
+    parser.add_argument("--students", nargs="+", choices=list(STEPS), default=list(STEPS))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--passes", type=int, default=7)
     options = parser.parse_args()
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-
-    sst2 = options.data / "sst2"
-    texts = [
-        row.text
-        for split in ("train", "dev", "test")
-        for row in read_texts(sst2 / f"{split}.tsv", TableOptions())
-    ]
-    data = load_gold(sst2 / "train.tsv", sst2 / "dev.tsv")
-    peer = train_fasttext(data.task, data.train, epochs=5)
-    rates = {name: [] for name in ["fastText", *options.students]}
-    for _ in range(PASSES):
-        rates["fastText"].append(rate(lambda texts: peer.predict(texts)[0], texts))
-        for path in options.students:
-            rates[path].append(rate(Student.load(path).predict, texts))
-    teacher, peer_rate = teacher_rate(texts[:: len(texts) // 256]), median(rates.pop("fastText"))
-
-    print(f"{len(texts):,} SST-2 sentences. Teacher {teacher:.1f} rows/s; fastText {peer_rate:,.0f} rows/s.")
-    for path, passes in rates.items():
-        student, ours = Student.load(path), median(passes)
-        single = 1e6 / median(rate(student.predict, [text]) for text in texts[:2000])
-        print(
-            f"{student.manifest.student:<6} {ours:>8,.0f} rows/s, {ours / peer_rate:.2f} of fastText, "
-            f"{ours / teacher:,.0f} times the teacher; one text {single:.0f} µs"
-        )
+    os.environ.update(TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    benchmark = Benchmark(options.data, options.out, options.students, options.passes)
+    for part in options.parts:
+        getattr(benchmark, part)()
 
 
 if __name__ == "__main__":

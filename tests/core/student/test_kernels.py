@@ -16,7 +16,7 @@ from tutelage_core.student.words import fold, split_words
 PIECES = [
     *" \n\t\0\x1c\x7f\x85\u00a0\u2028\u200b\u200d",
     *"\ufe0f\u0301\u0316\u0338\u0345\u093c\u094d\u0bbe\u0e48\u0e38\uff9e",
-    *"aeNntsdmü'’[]<>=.-1好コไำัΣςßİᾳΐﬁ…½™，Ａ㌖\ufdfa😀¨कनொெ가\u1100\u1161\u11a8\ud800\U00020000\U000e0041",
+    *"aeNntsdmü'’[]<>=.-1好コไำัΣςßİᾳΐﬁ…½™，Ａ㌖\ufdfa😀¨´कनொெ가\u1100\u1161\u11a8\ud800\U00020000\U000e0041",
     *[
         "[unk]",
         "<UNK>",
@@ -90,7 +90,7 @@ def test_every_character_that_unicode_gives_a_rule_is_read_as_the_rules_read_it(
 
 def test_the_kernel_settles_everyday_text_of_many_scripts():
     texts = [
-        "It’s “naïve”… Straße — ½ ❤️😀",
+        "It´s İzmir’s “naïve”… Straße — ½ ❤️😀",
         "酒店很好，服务一般！",
         "ОЧЕНЬ хорошо, ΟΔΥΣΣΕΥΣ",
         "とても良いホテル 좋은 영화",

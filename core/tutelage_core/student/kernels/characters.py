@@ -16,6 +16,7 @@ from tutelage_core.student.words import find_words, fold, is_letter, is_mark, no
 
 ENTRY = struct.Struct("6sBB7sB")  # as `Work.characters` holds it
 _MOST_BYTES = 6
+_LAST_CLASS = 255  # any mark is out of order behind it
 _UNSAFE = regex.compile(r"[\p{NFKC_Quick_Check=Maybe}\p{Unassigned}\p{Surrogate}]")
 
 
@@ -25,15 +26,14 @@ def describe(character: str, split: Split) -> bytes:
         kinds = bytes([SKIPPED if character.isspace() else LETTER]) * len(spelling)
         return ENTRY.pack(spelling, len(spelling), PLAIN, kinds, 0)
     plain, folded = normalise(character), fold(character)
-    spelling, changes = encode(folded), not character == plain == folded
-    if (
-        len(spelling) > _MOST_BYTES
-        or _UNSAFE.search(plain + folded, concurrent=False)
-        or (changes and any(map(unicodedata.combining, plain + folded)))
-    ):
+    spelling, firsts, changes = encode(folded), plain[0] + folded[0], not character == plain == folded
+    starts_with_mark = changes and any(map(unicodedata.combining, firsts))
+    if len(spelling) > _MOST_BYTES or starts_with_mark or _UNSAFE.search(firsts, concurrent=False):
         return ENTRY.pack(b"", 0, ODD, b"", 0)
+    ends_in_mark = changes and any(map(unicodedata.combining, plain[-1] + folded[-1]))
+    combining_class = _LAST_CLASS if ends_in_mark else unicodedata.combining(character)
     state, kinds = MARK if is_mark(character) else PLAIN, b"".join(map(_kinds, folded))
-    return ENTRY.pack(spelling, len(spelling), state, kinds, unicodedata.combining(character))
+    return ENTRY.pack(spelling, len(spelling), state, kinds, combining_class)
 
 
 def encode(text: str) -> bytes:

@@ -18,6 +18,11 @@ Worker = TypeVar("Worker")
 
 SLACK = 256  # bytes behind an array of `zeros` that a kernel may touch
 _CACHE_LINE = 64
+# The kernels spell out their own vectors. These few passes make as fast code as -O1 does, in half the time.
+_PASSES = (
+    *("sroa", "simplify_cfg", "always_inliner", "global_dead_code_eliminate", "new_gvn"),
+    *("instruction_combine", "jump_threading", "simplify_cfg", "loop_rotate"),
+)
 _compiling = threading.Lock()
 _engines: list[Any] = []  # which own the machine code
 
@@ -38,13 +43,10 @@ def _compile(kernel: ModuleType, entries: tuple[str, ...]) -> list[Callable[...,
     module = llvm.parse_assembly(translate(kernel, list(entries)), llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    # The kernels spell out their own vectors, and LLVM's search for more would double the time to load.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = (
-        tuning.loop_interleaving
-    ) = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     _engines.append(engine := llvm.create_mcjit_compiler(module, machine))
     engine.finalize_object()
     counts = (getattr(kernel, name).__code__.co_argcount for name in entries)

@@ -83,16 +83,15 @@ class Reader:
         self._workers.give_back(worker)
         return row
 
-    def _run(self, worker: "_Worker", *arguments: int) -> int:
-        total = self._read(worker.record.address, *arguments)
-        while wanted := worker.counts[kernel.CHARACTERS_WANTED]:
-            codes = worker.work.wanted[:wanted]
+    def _run(self, worker: "_Worker", rows: int, separated: bool, reach: int, limit: int) -> int:
+        """Gives the number of all ids."""
+        done = 0
+        while (done := self._read(worker.record.address, done, rows, separated, reach, limit)) < rows:
+            codes = worker.work.wanted[: worker.counts[kernel.CHARACTERS_WANTED]]
             entries = b"".join(characters.describe(chr(code), self._split) for code in codes.tolist())
-            worker.work.characters.reshape(kernel.CHARACTERS, -1)[codes] = np.frombuffer(
-                entries, np.uint8
-            ).reshape(wanted, -1)
-            total = self._read(worker.record.address, *arguments)
-        return total
+            described = worker.work.characters.view(f"V{characters.ENTRY.size}")
+            described[codes] = np.frombuffer(entries, described.dtype)
+        return rows and worker.id_ends[rows - 1]
 
 
 class _Worker:
@@ -114,7 +113,8 @@ class _Worker:
         )
         self.record = Record(work)
         # Small pieces of a memoryview cost less than those of an array.
-        self.text, self.ids, self.counts = work.text.data, work.ids.data, work.counts.data
+        self.text, self.counts = work.text.data, work.counts.data
+        self.ids, self.id_ends = work.ids.data, work.id_ends.data
 
 
 def _table(entries: Mapping[str, int]) -> kernel.Table:

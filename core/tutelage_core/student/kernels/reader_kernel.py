@@ -78,23 +78,28 @@ class Work(NamedTuple):
     bounds: Ints  # where each word of a stretch begins and ends
 
 
-def read(work: Work, rows: int, separated: int, reach: int, limit: int) -> int:
-    """Read up to `limit` ids from the first `reach` bytes of each row, and give the number of all ids.
+def read(work: Work, first_row: int, rows: int, separated: int, reach: int, limit: int) -> int:
+    """Read up to `limit` ids from the first `reach` bytes of each row, and give the number of rows done.
 
-    If a character is wanted, the result is void: describe it and read again.
+    It stops at a row with characters that it has not met. They are then `wanted`, with those of the rows
+    behind it, and reading goes on from that row once they are described.
     """
-    for at in range(CHARACTERS_WANTED + 1):
+    for at in range(CHARACTERS_WANTED if first_row else 0, CHARACTERS_WANTED + 1):
         work.counts[at] = 0
-    start = total = 0
-    for row in range(rows):
-        size = _until_separator(work.text[start:]) if separated else work.text_ends[row] - start
-        count = _read_row(work, work.text[start:], size, reach, limit, total)
-        work.given_up[row] = count < 0
-        work.counts[ROWS_GIVEN_UP] += count < 0
-        total += max(count, 0)
-        work.id_ends[row] = total
-        start += size + separated
-    return total
+    done = first_row
+    for row in range(first_row, rows):
+        start, first_id = row and work.text_ends[row - 1] + separated, row and work.id_ends[row - 1]
+        if separated:
+            work.text_ends[row] = start + _until_separator(work.text[start:])
+        size = work.text_ends[row] - start
+        end = _fold(work, work.text[start:], min(size, reach))
+        if not work.counts[CHARACTERS_WANTED]:
+            count = _look_up(work, max(end, ~end), end >= 0 and size <= reach, limit, first_id)
+            work.given_up[row] = count < 0
+            work.counts[ROWS_GIVEN_UP] += count < 0
+            work.id_ends[row] = first_id + max(count, 0)
+            done += 1
+    return done
 
 
 def fill(lookup: Lookup, of_parts: int, entries: int) -> int:
@@ -115,10 +120,8 @@ def fill(lookup: Lookup, of_parts: int, entries: int) -> int:
     return 0
 
 
-def _read_row(work: Work, text: Bytes, size: int, reach: int, limit: int, first_id: int) -> int:
-    """The number of ids, or -1 when the row is given up."""
-    end = _fold(work, text, min(size, reach))
-    whole, end = end >= 0 and size <= reach, max(end, ~end)
+def _look_up(work: Work, end: int, whole: int, limit: int, first_id: int) -> int:
+    """The number of ids in the `folded` text, or -1 when the row is given up."""
     for at in range(end, end + 24, 8):
         store_eight(work.folded[at:], 0)
         store_eight(work.kinds[at:], SKIPPED)

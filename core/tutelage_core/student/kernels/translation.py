@@ -55,7 +55,7 @@ def translate(kernel: ModuleType, entries: list[str]) -> str:
         )
         linkage = "" if function.__name__ in entries else "internal"
         signature = f"{_type(result)} @{function.__name__}({', '.join(map(str, parameters))})"
-        parts.append(f"define {linkage} {signature} nounwind #0 {{\n{body}\n}}")
+        parts.append(f"define {linkage} {signature} alwaysinline nounwind #0 {{\n{body}\n}}")
     return "\n".join([*parts, f'attributes #0 = {{ "min-legal-vector-width"="{32 * LANES}" }}'])
 
 
