@@ -117,8 +117,8 @@ class Benchmark:
         for name, passes in seconds.items():
             ratios = np.divide(seconds["fastText"], passes)
             print(
-                f"  {name:<10} {len(texts) / median(passes):>9,.0f} rows/s, {median(ratios):.2f} times fastText "
-                f"({ratios.min():.2f} to {ratios.max():.2f})",
+                f"  {name:<10} {len(texts) / median(passes):>9,.0f} rows/s, "
+                f"{median(ratios):.2f} times fastText ({ratios.min():.2f} to {ratios.max():.2f})",
                 flush=True,
             )
 
@@ -129,9 +129,7 @@ class Benchmark:
             command = [sys.executable, "-c", LOADING, self.out / name]
             loads = [subprocess.check_output(command).split() for _ in range(self.passes)]
             first, again = np.median(np.array(loads, float), axis=0)
-            print(
-                f"{name:<6} one text {1e6 * one:.0f} µs; importing and loading {first:.2f} s, again {again:.2f} s"
-            )
+            print(f"{name:<6} one text {1e6 * one:.0f} µs; first load {first:.2f} s, again {again:.2f} s")
 
     def threads(self):
         """By the clock: one call that may use two threads, and two callers of one student."""
@@ -146,12 +144,10 @@ class Benchmark:
                     [[timed(way, texts, time.perf_counter) for way in ways] for _ in range(self.passes)]
                 )
                 inside, callers = np.median(seconds[:, :1] / seconds[:, 1:], axis=0)
-                print(
-                    f"{name:<6} {title}: threads=2 gives {inside:.2f} times one thread, two callers {callers:.2f}"
-                )
+                print(f"{name:<6} {title}: threads=2 {inside:.2f} times one, two callers {callers:.2f}")
 
     def http(self):
-        """By the clock, with the client beside the server. No text is sent twice, so the cache never helps."""
+        """By the clock, with the client beside the server. No text is sent twice, so no cache helps."""
         from tutelage.workflows.options import TeacherOptions
         from tutelage.workflows.teacher import open_teacher
 
@@ -196,7 +192,7 @@ def in_halves(predict, texts):
 
 
 def model2vec():
-    """BERT's word pieces, 256 random values for each, and a linear head. Its speed does not depend on the values."""
+    """BERT's word pieces, 256 values for each, and a linear head. The values do not affect its speed."""
     from model2vec import StaticModel
     from tokenizers import Tokenizer
 

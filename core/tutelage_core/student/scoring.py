@@ -13,13 +13,14 @@ from tutelage_core.student.bundle import Bundle
 from tutelage_core.student.graph import StudentGraph
 from tutelage_core.student.id_rows import IdRows
 from tutelage_core.student.kernels.network import COMPILED, CompiledNetwork
-from tutelage_core.student.texts import Texts, as_texts, batches
+from tutelage_core.student.texts import BATCH_ROWS, Texts, as_texts, batches, blocks
 from tutelage_core.tasks import Floats
 
 Long = Literal["first", "mean", "max"]
 
 MOST_WORDS = 1 << 20  # of a document that is scored by windows
 _ROWS_A_THREAD = 64  # fewer do not pay for starting it
+_BLOCKS_A_THREAD = 2  # at least, so that one block of long rows does not leave the others idle
 
 
 class Network(Protocol):
@@ -97,8 +98,10 @@ class Scorer:
         if not len(sides[0]):
             return Scored(np.empty((0, self.network.widths[output]), np.float32), np.empty(0, np.bool_))
         if (threads := min(self._threads, len(sides[0]) // _ROWS_A_THREAD)) > 1:
+            rows = min(BATCH_ROWS, len(sides[0]) // (_BLOCKS_A_THREAD * threads))
             with ThreadPoolExecutor(threads, "tutelage-student") as pool:
-                results = list(pool.map(work, batches(sides, threads)))
+                done = pool.map(lambda block: list(map(work, batches(block))), blocks(sides, rows))
+                results = [result for block in done for result in block]
         else:
             results = list(map(work, batches(sides)))
         return results[0] if len(results) == 1 else Scored(*map(np.concatenate, zip(*results, strict=True)))

@@ -47,14 +47,22 @@ def as_texts(texts: Iterable[str]) -> Texts:
     return texts
 
 
-def batches(sides: Sequence[Texts], at_least: int = 1) -> Iterator[list[Texts]]:
+def batches(sides: Sequence[Texts]) -> Iterator[list[Texts]]:
     """The same rows of each side, in order. A batch of more than one row is within `BATCH_SIZE`."""
-    ends: Any = sum(map(_ends, sides))
-    for start, stop in spans(ends, BATCH_SIZE, min(BATCH_ROWS, -(-len(ends) // at_least))):
-        yield [
-            Utf8(side.data, side.offsets[start : stop + 1]) if isinstance(side, Utf8) else side[start:stop]
-            for side in sides
-        ]
+    for block in blocks(sides, BATCH_ROWS):
+        ends: Any = sum(map(_ends, block))
+        yield from (_between(block, *span) for span in spans(ends, BATCH_SIZE, BATCH_ROWS))
+
+
+def blocks(sides: Sequence[Texts], rows: int) -> Iterator[list[Texts]]:
+    return (_between(sides, start, start + rows) for start in range(0, len(sides[0]), rows))
+
+
+def _between(sides: Sequence[Texts], start: int, stop: int) -> list[Texts]:
+    return [
+        Utf8(side.data, side.offsets[start : stop + 1]) if isinstance(side, Utf8) else side[start:stop]
+        for side in sides
+    ]
 
 
 def _ends(texts: Texts) -> NDArray[np.int64]:

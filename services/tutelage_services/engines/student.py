@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tutelage_core.errors import ModelError, UsageError
 from tutelage_core.student.bundle import Bundle
 from tutelage_core.student.featuriser import PART, Featuriser
+from tutelage_core.student.id_rows import ID_BYTES
 from tutelage_core.student.scoring import check_pairs, open_network
 from tutelage_services.engines.base import Description, Encoded, Outputs
 from tutelage_services.settings import EngineOptions
@@ -28,6 +29,7 @@ class StudentEngine:
         self.network = open_network(bundle, options.threads or 1)
         # One word more than is kept tells whether a text was cut.
         self._featuriser = Featuriser(bundle.featuriser.vocabulary, max_words + 1, manifest.split)
+        self._featuriser.prepare()
         self.description = Description(
             task=manifest.task,
             fingerprint=hashlib.sha256(json.dumps([manifest.sha256, max_words]).encode()).hexdigest(),
@@ -48,6 +50,9 @@ class StudentEngine:
         check_pairs(self.description.task.pairs, pairs is not None)
         limit = min(max_tokens or self.description.max_tokens, self.description.max_tokens)
         sides = [self._featuriser.pack(side) for side in (texts, pairs) if side is not None]
+        if pairs is None:  # a shortcut for the common case
+            size = limit * ID_BYTES
+            return [Encoded(array("i", row[:size]), None, len(row) > size) for row in sides[0]]
         return [_encoded([array("i", side) for side in row], limit) for row in zip(*sides, strict=True)]
 
     def encode_ids(

@@ -16,7 +16,7 @@ from tutelage_core.student.words import fold, split_words
 PIECES = [
     *" \n\t\0\x1c\x7f\x85\u00a0\u2028\u200b\u200d",
     *"\ufe0f\u0301\u0316\u0338\u0345\u093c\u094d\u0bbe\u0e48\u0e38\uff9e",
-    *"aeNntsdmü'’[]<>=.-1好コไำัΣςßİᾳΐﬁ…½™，Ａ㌖\ufdfa😀¨´कनொெ가\u1100\u1161\u11a8\ud800\U00020000\U000e0041",
+    *"aeNntsdmü'’[]<>=.-1好コไำัΣςßİᾳΐﬁ…½™，Ａ㌖\ufdfa😀¨´कनொெகැේ\u0dd9\u0dca\u0dcf가\u1100\u1161\u11a8\ud800\U00020000\U000e0041",
     *[
         "[unk]",
         "<UNK>",
@@ -94,7 +94,8 @@ def test_the_kernel_settles_everyday_text_of_many_scripts():
         "酒店很好，服务一般！",
         "ОЧЕНЬ хорошо, ΟΔΥΣΣΕΥΣ",
         "とても良いホテル 좋은 영화",
-        "हिन्दी भाषा",
+        "हिन्दी भाषा ज़रूर",
+        "நான் வாழ்க বাংলা হওয়া മലയാളം",
         "น้ำดีมากที่สุด",
         "مُمتاز جداً",
         "Tiếng Việt",

@@ -11,29 +11,57 @@ import unicodedata
 import regex
 
 from tutelage_core.options import Split
-from tutelage_core.student.kernels.reader_kernel import ALONE, ATTACHED, LETTER, MARK, ODD, PLAIN, SKIPPED
+from tutelage_core.student.kernels.reader_kernel import (
+    ALONE,
+    ATTACHED,
+    JOINING_MARK,
+    LETTER,
+    MARK,
+    ODD,
+    PLAIN,
+    SKIPPED,
+)
 from tutelage_core.student.words import find_words, fold, is_letter, is_mark, normalise
 
-ENTRY = struct.Struct("6sBB7sB")  # as `Work.characters` holds it
+ENTRY = struct.Struct("6sBB6s?B")  # as `Work.characters` holds it
 _MOST_BYTES = 6
 _LAST_CLASS = 255  # any mark is out of order behind it
 _UNSAFE = regex.compile(r"[\p{NFKC_Quick_Check=Maybe}\p{Unassigned}\p{Surrogate}]")
+# In these scripts everyday vowel signs may compose, though only with a few characters.
+_SOUTH_ASIAN = range(0x900, 0x10A0)
+_JOINING = frozenset(regex.findall(r"\p{NFKC_Quick_Check=Maybe}", "".join(map(chr, _SOUTH_ASIAN))))
 
 
 def describe(character: str, split: Split) -> bytes:
     if split == "spaces":
-        spelling = encode(character)
-        kinds = bytes([SKIPPED if character.isspace() else LETTER]) * len(spelling)
-        return ENTRY.pack(spelling, len(spelling), PLAIN, kinds, 0)
+        return _entry(character, PLAIN, bytes([SKIPPED if character.isspace() else LETTER]) * _MOST_BYTES)
+    if "\u4e00" <= character <= "\u9fff":  # a shortcut, as Chinese has thousands of characters to meet
+        return _entry(character, PLAIN, bytes([ALONE, ATTACHED, ATTACHED]))
     plain, folded = normalise(character), fold(character)
-    spelling, firsts, changes = encode(folded), plain[0] + folded[0], not character == plain == folded
-    starts_with_mark = changes and any(map(unicodedata.combining, firsts))
-    if len(spelling) > _MOST_BYTES or starts_with_mark or _UNSAFE.search(firsts, concurrent=False):
-        return ENTRY.pack(b"", 0, ODD, b"", 0)
-    ends_in_mark = changes and any(map(unicodedata.combining, plain[-1] + folded[-1]))
-    combining_class = _LAST_CLASS if ends_in_mark else unicodedata.combining(character)
+    if len(encode(folded)) > _MOST_BYTES:
+        return _entry("", ODD)
     state, kinds = MARK if is_mark(character) else PLAIN, b"".join(map(_kinds, folded))
-    return ENTRY.pack(spelling, len(spelling), state, kinds, combining_class)
+    if not character == plain == folded:
+        firsts, lasts = plain[0] + folded[0], plain[-1] + folded[-1]
+        if any(map(unicodedata.combining, firsts)) or _UNSAFE.search(firsts, concurrent=False):
+            return _entry("", ODD)
+        return _entry(folded, state, kinds, _LAST_CLASS * any(map(unicodedata.combining, lasts)))
+    if character in _JOINING:
+        state = JOINING_MARK
+    elif _UNSAFE.match(character, concurrent=False):
+        return _entry("", ODD)
+    return _entry(character, state, kinds, unicodedata.combining(character), _is_inert(character))
+
+
+def _entry(folded: str, state: int, kinds: bytes = b"", combining: int = 0, inert: bool = False) -> bytes:
+    spelling = encode(folded)
+    return ENTRY.pack(spelling, len(spelling), state, kinds, inert, combining)
+
+
+def _is_inert(character: str) -> bool:
+    if ord(character) not in _SOUTH_ASIAN or unicodedata.decomposition(character):
+        return False
+    return unicodedata.is_normalized("NFKC", " ".join(character + mark for mark in _JOINING))
 
 
 def encode(text: str) -> bytes:

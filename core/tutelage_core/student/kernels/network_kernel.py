@@ -20,6 +20,7 @@ from tutelage_core.student.kernels.primitives import (
     largest,
     load,
     load_bytes,
+    not_inlined,
     prefetch,
     store,
     total,
@@ -166,6 +167,7 @@ def _bag(work: Work, ids: Ints, count: int, vector: Floats) -> None:
         store(vector[column:], sums / (_magnitude(sums) + 1))
 
 
+@not_inlined
 def _add(table: Embeddings, rows: Ints, count: int, width: int, vector: Floats) -> None:
     for column in range(0, width, LANES):
         sums = load(vector[column:])
@@ -277,6 +279,7 @@ def _head(work: Work, row: int, rows: int, as_features: int, columns: int) -> No
                 store(work.results[(row + 1 - count + each) * columns + column :], load(values[column:]))
 
 
+@not_inlined
 def _apply(
     layer: Floats,
     outputs: int,

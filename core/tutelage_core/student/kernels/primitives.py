@@ -27,6 +27,12 @@ class Lanes(Protocol):
     def __truediv__(self, other: "Lanes | float") -> "Lanes": ...
 
 
+def not_inlined(function: Primitive) -> Primitive:
+    """For a function that is long or seldom called, so that it is compiled once."""
+    vars(function)["not_inlined"] = True
+    return function
+
+
 def _assembly(*lines: str) -> Callable[[Primitive], Primitive]:
     """The function's body in LLVM's language, where `@F` is the type of `Lanes` and `@N` their number."""
 

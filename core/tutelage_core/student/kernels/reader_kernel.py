@@ -11,6 +11,7 @@ from tutelage_core.student.kernels.primitives import (
     Ints,
     Longs,
     load_eight,
+    not_inlined,
     prefetch,
     store_eight,
     trailing_zeros,
@@ -22,8 +23,8 @@ SEPARATOR = 0xFF  # ends each text and each spelling, and stands in no UTF-8
 CHARACTERS = 0x20000  # the first two planes, which hold all living scripts and emoji
 # The kind of each folded byte. A mark is a letter, and also attaches to a character that stands alone.
 SKIPPED, LETTER, ATTACHED, ALONE = 0, 1, 2, 4
-# The state of a character.
-UNMET, WANTED, ODD, PLAIN, MARK = range(5)
+# The state of a character. A joining mark may compose with the character before it, unless that is inert.
+UNMET, WANTED, ODD, PLAIN, MARK, JOINING_MARK = range(6)
 # The places in `Work.counts`.
 WORDS, UNKNOWN_WORDS, ROWS_GIVEN_UP, CHARACTERS_WANTED = range(4)
 BEGINNING_BITS = 20
@@ -71,7 +72,8 @@ class Work(NamedTuple):
     id_ends: Ints
     given_up: Bytes
     counts: Longs
-    characters: Bytes  # 16 for each: 6 folded, their number, the state; 7 kinds, the combining class
+    # 16 bytes for each: 6 folded ones, their number, the state; 6 kinds, 1 if inert, the combining class.
+    characters: Bytes
     wanted: Ints
     folded: Bytes
     kinds: Bytes
@@ -159,14 +161,14 @@ def _look_up(work: Work, end: int, whole: int, limit: int, first_id: int) -> int
 
 def _fold(work: Work, text: Bytes, size: int) -> int:
     """Fill `folded` and `kinds`, and give their size: inverted, if a character did not fold by itself."""
-    at = end = marks = last_class = 0
+    at = end = marks = last_class = inert = 0
     while at < size:
         if end >= work.capacity:
             return ~end
         eight = load_eight(text[at:])
         if work.lookup.folds and not eight & 0x80:
             _fold_ascii(eight & ~_HIGH_BITS, work.folded[end:], work.kinds[end:])
-            marks = last_class = 0
+            marks = last_class = inert = 0
             if not eight & _HIGH_BITS and at + 8 <= size:
                 at, end = at + 8, end + 8
             else:
@@ -184,10 +186,12 @@ def _fold(work: Work, text: Bytes, size: int) -> int:
             character[7] = WANTED
             work.wanted[work.counts[CHARACTERS_WANTED]] = code
             work.counts[CHARACTERS_WANTED] += 1
-        marks = marks + 1 if state == MARK else 0
+        marks = marks + 1 if state >= MARK else 0
         if state == ODD or marks > MOST_MARKS or (combining_class and combining_class < last_class):
             return ~end
-        last_class = combining_class
+        if state == JOINING_MARK and not inert:
+            return ~end
+        last_class, inert = combining_class, inert if combining_class else character[14]
         store_eight(work.folded[end:], load_eight(character))
         store_eight(work.kinds[end:], load_eight(character[8:]))
         end += character[6]
@@ -250,6 +254,7 @@ def _is_ending(word: Bytes, kinds: Bytes, ending: int, size: int) -> int:
     return _first_bytes(word, size) == ending and not kinds[size] & LETTER
 
 
+@not_inlined
 def _read_parts(lookup: Lookup, word: Bytes, size: int, ids: Ints) -> int:
     """`Featuriser.word_ids` of a word that the vocabulary lacks. Gives the number of ids."""
     at = count = characters = 0
@@ -309,6 +314,7 @@ def _rest_of_key(word: Bytes, size: int) -> int:
     return (load_eight(word[8:]) & (1 << 8 * min(max(size - 8, 0), 4)) - 1) << 32 | min(size, 0xFF) << 24
 
 
+@not_inlined
 def _spells(spelling: Bytes, word: Bytes, size: int) -> int:
     at = 0
     while at < size and spelling[at] == word[at]:

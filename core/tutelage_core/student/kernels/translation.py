@@ -8,14 +8,14 @@ A kernel's functions are annotated, and a variable keeps the type of its first v
 - A `NamedTuple` of whole numbers, arrays and such tuples can be read, and never changes.
 
 There are assignments, `if`, `while`, `for` over a rising `range`, arithmetic, calls, and the module's
-constants. Anything else is refused with its line.
+constants. Anything else is refused with its line. A call is inlined unless its function is `not_inlined`.
 """
 
 import ast
 import inspect
 import itertools
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, NamedTuple, get_args, get_type_hints
 
@@ -40,23 +40,28 @@ class _Value(NamedTuple):
 
 def translate(kernel: ModuleType, entries: list[str]) -> str:
     """The functions named in `entries`, and all that they call."""
-    trees = {
-        node.name: node
-        for node in ast.parse(inspect.getsource(kernel)).body
-        if isinstance(node, ast.FunctionDef)
-    }
     needed, parts = [getattr(kernel, name) for name in entries], ["!0 = !{}"]
     for function in needed:  # which grows meanwhile
-        hints = get_type_hints(function)
-        result = hints.pop("return")
-        parameters = [_Value(kind, f"%{name}") for name, kind in hints.items()]
-        body = getattr(function, "assembly", None) or _Body(vars(kernel), needed, result).of(
-            trees[function.__name__], parameters
-        )
-        linkage = "" if function.__name__ in entries else "internal"
-        signature = f"{_type(result)} @{function.__name__}({', '.join(map(str, parameters))})"
-        parts.append(f"define {linkage} {signature} alwaysinline nounwind #0 {{\n{body}\n}}")
-    return "\n".join([*parts, f'attributes #0 = {{ "min-legal-vector-width"="{32 * LANES}" }}'])
+        name, (parameters, result) = function.__name__, _signature(function)
+        body = getattr(function, "assembly", None)
+        body = body or _Body(vars(kernel), needed, result).of(_trees(kernel)[name], parameters)
+        linkage = "" if name in entries else "internal"
+        inlining = "noinline" if hasattr(function, "not_inlined") else "alwaysinline"
+        heading = f"{linkage} {_type(result)} @{name}({', '.join(map(str, parameters))}) {inlining}"
+        parts.append(f"define {heading} #0 {{\n{body}\n}}")
+    return "\n".join([*parts, f'attributes #0 = {{ nounwind "min-legal-vector-width"="{32 * LANES}" }}'])
+
+
+@cache
+def _trees(kernel: ModuleType) -> dict[str, ast.FunctionDef]:
+    statements = ast.parse(inspect.getsource(kernel)).body
+    return {node.name: node for node in statements if isinstance(node, ast.FunctionDef)}
+
+
+@cache
+def _signature(function: Callable[..., Any]) -> tuple[list[_Value], Any]:
+    *parameters, (_, result) = get_type_hints(function).items()
+    return [_Value(kind, f"%{name}") for name, kind in parameters], result
 
 
 def _type(kind: Any) -> str:
@@ -193,8 +198,9 @@ class _Body:
     def _call(self, function: Callable[..., Any], arguments: list[_Value]) -> _Value:
         if function not in self._needed:
             self._needed.append(function)
-        *kinds, result = get_type_hints(function).values()
-        listed = ", ".join(str(self._as(kind, each)) for kind, each in zip(kinds, arguments, strict=True))
+        parameters, result = _signature(function)
+        pairs = zip(parameters, arguments, strict=True)
+        listed = ", ".join(str(self._as(parameter.kind, each)) for parameter, each in pairs)
         return self._emit(result, f"call {_type(result)} @{function.__name__}({listed})")
 
     def _as(self, kind: Any, value: _Value) -> _Value:
