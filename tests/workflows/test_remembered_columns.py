@@ -9,7 +9,10 @@ from tutelage.workflows.evaluate import EvaluateOptions, evaluate
 from tutelage.workflows.predict import PredictOptions, predict
 from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.gold import load_gold
+from tutelage_core.student.bundle import open_bundle
 from tutelage_core.tables import Row, TableOptions, read_records
+from tutelage_trainer.distill.inputs import Inputs
+from tutelage_trainer.distill.settings import Settings
 
 SUBJECTS = {"billing": "charged twice", "delivery": "parcel late"}
 
@@ -25,6 +28,10 @@ def test_subject_and_body_need_no_flag_after_training(tmp_path):
     predict(run, path, PredictOptions(out=out))
     assert [json.loads(line)["label"] for line in out.read_text().splitlines()] == [*SUBJECTS] * 20
     assert evaluate(run, path, EvaluateOptions(TableOptions(text_column="body")))["accuracy"] == 0.5
+    inputs = Inputs(train=path, unlabeled=[path], start=open_bundle(run))  # --init-from
+    data, _ = inputs.read_gold(None, Settings())
+    assert "charged twice 0 Please answer" in data.train.texts + (data.dev.texts if data.dev else [])
+    assert next(iter(inputs.row_sources(data)[-1]())).text == "charged twice 0 Please answer"
 
 
 @pytest.mark.parametrize(

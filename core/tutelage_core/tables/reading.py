@@ -20,9 +20,16 @@ from tutelage_core.tables.streams import STDIN, name_of, open_bytes
 log = logging.getLogger("tutelage")
 
 
-def read_texts(source: Source, options: TableOptions | None = None, *, pairs: bool = False) -> Iterator[Row]:
+def read_texts(
+    source: Source,
+    options: TableOptions | None = None,
+    *,
+    pairs: bool = False,
+    learned: ColumnNames | None = None,
+) -> Iterator[Row]:
     """One row for each row of the input, those with a blank text too."""
-    for table in open_tables(source, Request(options or TableOptions(), pairs=pairs)):
+    request = Request(options or TableOptions(), pairs=pairs, learned=learned or ColumnNames())
+    for table in open_tables(source, request):
         for number, cells in table.rows:
             yield row_of(table, number, cells)
 

@@ -83,6 +83,7 @@ class Inputs:
             known=known,
             kind=settings.task or (old.task.kind if old and not known else None),
             label_map=self.label_map,
+            learned=old.columns if old else None,
             seed=settings.transfer_seed,
             hold_out_from=0 if sliced else sys.maxsize if chosen or settings.folds else FEW_ROWS,
         )
@@ -102,8 +103,10 @@ class Inputs:
         """The unlabeled text. Of a labeled set only its first piece, which is enough to measure."""
         if (labeled := self.labeled) and labeled.pieces:
             return [lambda: map(Row, labeled.read(0)[0])]
+        learned = self.start.manifest.columns if self.start else None
         files = [
-            partial(read_texts, source, self.options, pairs=data.task.pairs) for source in self.unlabeled
+            partial(read_texts, source, self.options, pairs=data.task.pairs, learned=learned)
+            for source in self.unlabeled
         ]
         return [lambda: data.unlabeled, *files]
 
