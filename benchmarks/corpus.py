@@ -51,28 +51,30 @@ def make_corpora(data, folder):
 
 
 def measured(*command, env=None):
-    """Seconds on the clock, and the peak of the memory of all its processes together, in MB."""
-    started, peak = time.perf_counter(), 0
+    """Seconds on the clock; and of all its processes together, CPU seconds and the peak of memory in MB."""
+    started, peak, cpu = time.perf_counter(), 0, {}
     with TemporaryFile() as log:
         process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, env=env)
         while process.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
+                family = [process, *process.children(recursive=True)]
+                cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
+                peak = max(peak, sum(each.memory_info().rss for each in family))
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.25)
         if process.returncode:
             log.seek(0)
             sys.exit(log.read().decode())
-    return time.perf_counter() - started, peak / 1e6
+    return time.perf_counter() - started, sum(cpu.values()), peak / 1e6
 
 
-def report(name, documents, out, seconds, memory):
+def report(name, documents, out, seconds, cpu, memory):
     kept = 0
     for path in out.glob("*.zst"):
         with open_bytes(path) as file:
             kept += sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
     size = sum(path.stat().st_size for path in out.glob("*.zst"))
-    figures = f"{documents:,} | {seconds:.1f} | {documents / seconds:,.0f} | {memory:.0f}"
+    figures = f"{documents:,} | {seconds:.1f} | {documents / seconds:,.0f} | {cpu:.1f} | {memory:.0f}"
     print(f"| {name} | {figures} | {kept / documents:.0%} | {size / kept:.0f} |", flush=True)
     shutil.rmtree(out)
 
@@ -139,8 +141,10 @@ def main():
             make_corpora(options.data, folder)
         if "profile" in options.runs:
             profile(options.student, folder)
-        print("| job | documents | seconds | a second | peak MB | kept | bytes a kept document |")
-        print("|---|---|---|---|---|---|---|")
+        print(
+            "| job | documents | seconds | a second | CPU seconds | peak MB | kept | bytes a kept document |"
+        )
+        print("|---|---|---|---|---|---|---|---|")
         for name, corpus, times, flags in [
             ("small", "small", 1, ["--threads", options.cores]),
             ("large", "large", TIMES, ["--threads", options.cores]),

@@ -21,7 +21,7 @@ from tests.tiny_models import reviews
 from tutelage.workflows.corpus import ray_labeller
 from tutelage.workflows.corpus.labellers import open_local
 from tutelage.workflows.corpus.ray_labeller import open_ray
-from tutelage.workflows.corpus.ray_pool import Pool, plan_pool
+from tutelage.workflows.corpus.ray_pool import Pool, on_ray, plan_pool
 from tutelage.workflows.corpus.ray_session import ray_session
 from tutelage.workflows.label import LabelJob, label
 from tutelage.workflows.options import TeacherOptions
@@ -77,15 +77,17 @@ def test_a_cluster_finishes_what_the_local_engine_began(address, local, teacher_
 def test_a_killed_actor_loses_and_doubles_nothing(address, local, teacher_dir, tmp_path, monkeypatch):
     killed = tmp_path / "killed"
 
-    class Doomed(ray_labeller.PartTeacher):
-        def __call__(self, part):
-            done = super().__call__(part)
+    def on_doomed_actors(work, *arguments):
+        def doomed(part):
+            done = work(part)
             if part.number == 2 and not killed.exists():
                 killed.touch()
                 psutil.Process().kill()
             return done
 
-    monkeypatch.setattr(ray_labeller, "PartTeacher", Doomed)
+        return on_ray(doomed, *arguments)
+
+    monkeypatch.setattr(ray_labeller, "on_ray", on_doomed_actors)
     job = replace(local, out=tmp_path / "labeled")
     assert label(job, partial(open_ray, TeacherOptions(teacher=str(teacher_dir)), 1)).fresh_rows == 300
     assert killed.exists()

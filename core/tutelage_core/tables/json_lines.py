@@ -87,10 +87,13 @@ def _plain(lines: list[bytes], table: Table, keys: list[str]) -> Batch | None:
 def _line_by_line(
     lines: list[bytes], first: int, part: Path, table: Table, objects: Objects, request: Request
 ) -> Batch:
-    strict = set()
+    strict, longest = set(), limits.LONGEST_LINE
 
     def items() -> Iterator[tuple[int, Any]]:
         for number, line in enumerate(lines, first):
+            if len(line) > longest and len(line.rstrip(b"\r\n").decode(errors="replace")) > longest:
+                request.bad_row(limits.too_long(f"{table.place} {number}"))
+                continue
             with suppress(*_REFUSED):
                 item = _decode(line)
                 strict.add(number)

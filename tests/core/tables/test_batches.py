@@ -103,7 +103,9 @@ def test_a_line_past_the_limit_is_a_bad_row(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "LONGEST_LINE", 100)
     monkeypatch.setattr(limits, "BATCH_BYTES", 64)
     texts = ["one"] * 20 + ["x" * 150, "two", "x" * 5000, "three"]
-    (path := tmp_path / "a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    (path := tmp_path / "a.jsonl").write_text(
+        "".join(json.dumps({"text": text[:5], "more": text}) + "\n" for text in texts)
+    )
     found, skipped = read(path, skip=True)
     assert found == ["one"] * 20 + ["two", "three"]
     assert [message.removeprefix(f"{path}, ")[:18] for message in skipped] == [
