@@ -10,6 +10,7 @@ with it. Rates are of one thread's CPU time, and a figure is the median of the p
 
 import argparse
 import codecs
+import hashlib
 import os
 import subprocess
 import sys
@@ -132,19 +133,28 @@ class Benchmark:
             print(f"{name:<6} one text {1e6 * one:.0f} µs; first load {first:.2f} s, again {again:.2f} s")
 
     def threads(self):
-        """By the clock: one call that may use two threads, and two callers of one student."""
+        """By the clock: one call that may use two threads, and two callers of one student.
+
+        Hashing, which shares nothing between threads, shows what the machine gives at best.
+        """
+        pieces = [bytes(1 << 20)] * 400
+        (best,) = self.gains(pieces, hash_all, partial(in_halves, hash_all))
+        print(f"hashing: two threads {best:.2f} times one")
         for name in self.students:
             sets = {"snippets": self.snippets * (8 if name in FASTEST_ONLY else 1)}
             if name in FASTEST_ONLY:
                 sets["whole reviews"] = self.reviews[TRAINING_REVIEWS:]
             for title, texts in sets.items():
                 one, two = (Student.load(self.out / name, threads=count).predict for count in (1, 2))
-                ways = (one, two, partial(in_halves, one))
-                seconds = np.array(
-                    [[timed(way, texts, time.perf_counter) for way in ways] for _ in range(self.passes)]
-                )
-                inside, callers = np.median(seconds[:, :1] / seconds[:, 1:], axis=0)
+                inside, callers = self.gains(texts, one, two, partial(in_halves, one))
                 print(f"{name:<6} {title}: threads=2 {inside:.2f} times one, two callers {callers:.2f}")
+
+    def gains(self, texts, *ways):
+        """How many times as fast as the first way each other is."""
+        seconds = np.array(
+            [[timed(way, texts, time.perf_counter) for way in ways] for _ in range(self.passes)]
+        )
+        return np.median(seconds[:, :1] / seconds[:, 1:], axis=0)
 
     def http(self):
         """By the clock, with the client beside the server. No text is sent twice, so no cache helps."""
@@ -184,6 +194,10 @@ def timed(work, texts, clock=time.process_time):
     start = clock()
     work(texts)
     return clock() - start
+
+
+def hash_all(pieces):
+    return [hashlib.sha256(piece) for piece in pieces]
 
 
 def in_halves(predict, texts):

@@ -13,14 +13,14 @@ from tutelage_core.student.bundle import Bundle
 from tutelage_core.student.graph import StudentGraph
 from tutelage_core.student.id_rows import IdRows
 from tutelage_core.student.kernels.network import COMPILED, CompiledNetwork
-from tutelage_core.student.texts import BATCH_ROWS, Texts, as_texts, batches, blocks
+from tutelage_core.student.texts import BATCH_ROWS, Texts, batches, between, checked, unchecked
 from tutelage_core.tasks import Floats
 
 Long = Literal["first", "mean", "max"]
 
 MOST_WORDS = 1 << 20  # of a document that is scored by windows
 _ROWS_A_THREAD = 64  # fewer do not pay for starting it
-_BLOCKS_A_THREAD = 2  # at least, so that one block of long rows does not leave the others idle
+_BLOCKS_A_THREAD = 8  # at least, so that the threads end at about the same time
 
 
 class Network(Protocol):
@@ -68,42 +68,53 @@ class Scorer:
         single-label student compete, it takes one window there: the one in which column `toward` scores
         highest, or else the surest.
         """
-        sides = self.sides(texts, pairs)
+        sides = self._sides(texts, pairs)
         if long != "first" and pairs is not None:
             raise UsageError("A pair of texts cannot be scored by windows. Use --long first.")
         work = partial(self._start, "logits") if long == "first" else partial(self._windows, long, toward)
         return self._in_batches(work, sides, "logits")
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        return self._run("logits", self.sides(texts, pairs))
+        return self._run("logits", self._sides(texts, pairs))
 
     def features(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        return self._run("features", self.sides(texts, pairs))
+        return self._run("features", self._sides(texts, pairs))
 
     def sides(self, texts: Iterable[str], pairs: Iterable[str] | None) -> list[Texts]:
+        return list(map(checked, self._sides(texts, pairs)))
+
+    def _sides(self, texts: Iterable[str], pairs: Iterable[str] | None) -> list[Texts]:
         check_pairs(self._task.pairs, pairs is not None)
         if pairs is None:
-            return [as_texts(texts)]
-        sides = [as_texts(texts), as_texts(pairs)]
+            return [unchecked(texts)]
+        sides = [unchecked(texts), unchecked(pairs)]
         if len(sides[0]) != len(sides[1]):
             raise UsageError(f"There are {len(sides[0])} texts and {len(sides[1])} pairs. Give one for each.")
         return sides
 
     def _run(self, output: str, sides: list[Texts]) -> Floats:
         if len(sides[0]) == 1:
-            return self.network.run(output, [[self._featuriser.pack_one(side[0])] for side in sides])
+            return self.network.run(output, [[self._featuriser.pack_one(checked(side)[0])] for side in sides])
         return self._in_batches(partial(self._start, output), sides, output)[0]
 
     def _in_batches(self, work: Callable[[list[Texts]], Scored], sides: list[Texts], output: str) -> Scored:
         if not len(sides[0]):
             return Scored(np.empty((0, self.network.widths[output]), np.float32), np.empty(0, np.bool_))
-        if (threads := min(self._threads, len(sides[0]) // _ROWS_A_THREAD)) > 1:
-            rows = min(BATCH_ROWS, len(sides[0]) // (_BLOCKS_A_THREAD * threads))
+        count = len(sides[0])
+        threads = min(self._threads, count // _ROWS_A_THREAD)
+        rows = min(BATCH_ROWS, count // (_BLOCKS_A_THREAD * threads)) if threads > 1 else BATCH_ROWS
+
+        def block(start: int) -> list[Scored]:
+            return list(
+                map(work, batches([checked(between(side, start, start + rows), start) for side in sides]))
+            )
+
+        if threads > 1:
             with ThreadPoolExecutor(threads, "tutelage-student") as pool:
-                done = pool.map(lambda block: list(map(work, batches(block))), blocks(sides, rows))
-                results = [result for block in done for result in block]
+                blocks = list(pool.map(block, range(0, count, rows)))
         else:
-            results = list(map(work, batches(sides)))
+            blocks = list(map(block, range(0, count, rows)))
+        results = [result for each in blocks for result in each]
         return results[0] if len(results) == 1 else Scored(*map(np.concatenate, zip(*results, strict=True)))
 
     def _start(self, output: str, batch: list[Texts]) -> Scored:

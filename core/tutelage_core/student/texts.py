@@ -33,15 +33,24 @@ Texts = list[str] | Utf8
 
 
 def as_texts(texts: Iterable[str]) -> Texts:
-    if type(texts) is not list:
-        if isinstance(texts, str | bytes):
-            raise UsageError("Give a list of texts, not one text: predict([text]).")
-        # Whoever has an Arrow array has imported pyarrow, which a student does not need otherwise.
-        if (arrow := sys.modules.get("pyarrow")) and isinstance(texts, arrow.Array | arrow.ChunkedArray):
-            return _from_arrow(texts, arrow)
-        texts = list(texts)
-    if not {str}.issuperset(map(type, texts)):
-        for index, text in enumerate(texts):
+    return checked(unchecked(texts))
+
+
+def unchecked(texts: Iterable[str]) -> Texts:
+    """For a caller that has them `checked` a part at a time, while that part is in the cache."""
+    if type(texts) is list:
+        return texts
+    if isinstance(texts, str | bytes):
+        raise UsageError("Give a list of texts, not one text: predict([text]).")
+    # Whoever has an Arrow array has imported pyarrow, which a student does not need otherwise.
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(texts, arrow.Array | arrow.ChunkedArray):
+        return _from_arrow(texts, arrow)
+    return list(texts)
+
+
+def checked(texts: Texts, first_row: int = 0) -> Texts:
+    if isinstance(texts, list) and not {str}.issuperset(map(type, texts)):
+        for index, text in enumerate(texts, first_row):
             if not isinstance(text, str):
                 raise UsageError(f"Row {index} is {type(text).__name__}, not text.")
     return texts
@@ -49,20 +58,13 @@ def as_texts(texts: Iterable[str]) -> Texts:
 
 def batches(sides: Sequence[Texts]) -> Iterator[list[Texts]]:
     """The same rows of each side, in order. A batch of more than one row is within `BATCH_SIZE`."""
-    for block in blocks(sides, BATCH_ROWS):
-        ends: Any = sum(map(_ends, block))
-        yield from (_between(block, *span) for span in spans(ends, BATCH_SIZE, BATCH_ROWS))
+    ends: Any = sum(map(_ends, sides))
+    for start, stop in spans(ends, BATCH_SIZE, BATCH_ROWS):
+        yield list(sides) if stop - start == len(ends) else [between(side, start, stop) for side in sides]
 
 
-def blocks(sides: Sequence[Texts], rows: int) -> Iterator[list[Texts]]:
-    return (_between(sides, start, start + rows) for start in range(0, len(sides[0]), rows))
-
-
-def _between(sides: Sequence[Texts], start: int, stop: int) -> list[Texts]:
-    return [
-        Utf8(side.data, side.offsets[start : stop + 1]) if isinstance(side, Utf8) else side[start:stop]
-        for side in sides
-    ]
+def between(texts: Texts, start: int, stop: int) -> Texts:
+    return Utf8(texts.data, texts.offsets[start : stop + 1]) if isinstance(texts, Utf8) else texts[start:stop]
 
 
 def _ends(texts: Texts) -> NDArray[np.int64]:
@@ -74,7 +76,7 @@ def _ends(texts: Texts) -> NDArray[np.int64]:
 def _from_arrow(column: Any, arrow: Any) -> Texts:
     textual = (arrow.string(), arrow.large_string(), arrow.string_view())
     if column.type not in textual or column.null_count or not len(column):
-        return as_texts(column.to_pylist())
+        return list(column.to_pylist())
     column = column.cast(arrow.large_string())
     if isinstance(column, arrow.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -88,7 +88,8 @@ def test_no_texts_and_empty_texts_are_scored(name, long, texts):
     [
         (pa.array(["a", None]), "Row 1 is NoneType"),
         (pa.array([1]), "Row 0 is int"),
-        (["a", b"b"], "Row 1 is bytes"),
+        ([b"b"], "Row 0 is bytes"),
+        (["a"] * 3000 + [{}], "Row 3000 is dict"),
     ],
 )
 def test_a_row_that_is_not_text_is_named(texts, message):
