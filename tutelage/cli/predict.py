@@ -50,6 +50,9 @@ def predict(
         Literal["first", "mean", "max"],
         Option(help="Score a long text by its start, or by the mean or the highest of its windows."),
     ] = "first",
+    explain: Annotated[
+        bool, Option("--explain", help="Give each word's weight for the row's label, or for that of --only.")
+    ] = False,
     bad_rows: BadRows = "stop",
     top_k: Annotated[int | None, Option(min=1, metavar="N", help="Give only the N highest scores.")] = None,
     threads: Annotated[
@@ -74,6 +77,7 @@ def predict(
         keep=keep,
         only=only or (),
         long=long,
+        explain=explain,
         bad_rows=bad_rows,
         top_k=top_k,
         threads=threads,

@@ -64,7 +64,7 @@ def distill(**given: Any) -> DistillResult:
     settings = build(Settings, values)
     find_student(settings.student)
     find_device(compute)
-    _check_sources(inputs, has_teacher)
+    _check_sources(inputs, settings, has_teacher)
     job = Job(out, inputs, inputs.digests(), settings, compute, data.overwrite)
     reach = build(TeacherOptions, values)
     with ExitStack() as stack:
@@ -113,10 +113,10 @@ def _continuing(inputs: Inputs, values: dict[str, Any], out: Path) -> dict[str, 
     return values | kept
 
 
-def _check_sources(inputs: Inputs, has_teacher: bool) -> None:
+def _check_sources(inputs: Inputs, settings: Settings, has_teacher: bool) -> None:
     if inputs.labeled and (has_teacher or inputs.unlabeled):
         raise UsageError("--labeled takes the place of --teacher and --unlabeled. Give one or the other.")
-    if inputs.unlabeled and not has_teacher:
+    if inputs.unlabeled and not (has_teacher or (inputs.start and settings.rehearse)):
         raise UsageError(
             "Unlabeled text needs a teacher to label it. Add --teacher, or leave out --unlabeled."
         )

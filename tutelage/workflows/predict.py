@@ -52,6 +52,7 @@ class PredictOptions:
     engine: Literal["local", "ray"] = "local"
     actors: int | None = None
     overwrite: bool = False
+    explain: bool = False
 
 
 def predict(student: PathLike, source: PathLike | Sequence[PathLike], options: PredictOptions) -> job.Result:
@@ -68,7 +69,16 @@ def predict(student: PathLike, source: PathLike | Sequence[PathLike], options: P
     only = read_conditions(options.only, bundle.manifest.task)
     # A row that passes is of no use without its own fields.
     keep = options.keep or bool(only)
-    asked = Asked(table=options.table, keep=keep, top_k=options.top_k, only=only, long=options.long)
+    asked = Asked(
+        table=options.table,
+        keep=keep,
+        top_k=options.top_k,
+        only=only,
+        long=options.long,
+        explain=options.explain,
+    )
+    if asked.explain and asked.long != "first":
+        raise UsageError("--explain weighs the words of a text's start. Leave out --long, or --explain.")
     if asked.long != "first" and bundle.manifest.task.pairs:
         raise UsageError(f"--long {asked.long} splits one text into windows, and this student reads pairs.")
     if out and options.shards:

@@ -74,10 +74,12 @@ def load_gold(
     seed: int = 0,
     hold_out_from: int = 0,
     learned: ColumnNames | None = None,
+    continued: bool = False,
 ) -> GoldData:
     """`known` is the task of a teacher or a student: targets then follow its columns.
 
-    `learned` are the columns of the table that a student was trained on.
+    `learned` are the columns of the table that a student was trained on. One that is `continued` brings
+    classes of its own, so the rows may all be of one.
     Without `dev`, a slice of `train` is held out if it has `hold_out_from` rows, and a class of two or more.
     """
     pairs = True if known and known.pairs else None
@@ -123,7 +125,7 @@ def load_gold(
 
     first, held = list(range(len(train_records))), list(range(len(train_records), len(records)))
     if first:
-        _check_classes(task, targets[first], records[0].place, alone=known is None)
+        _check_classes(task, targets[first], records[0].place, alone=not (known or continued))
         digests = gold.digests()
         if dev is None and len(first) >= hold_out_from:
             chosen = choose_dev(digests, kind, targets, seed)

@@ -14,6 +14,7 @@ from tutelage_core.student.scoring import Network
 from tutelage_core.tasks import Floats, Task
 
 _IDS_AT_ONCE = 1 << 18
+_WORDS_A_CELL = 10
 
 
 class Explanation(NamedTuple):
@@ -30,6 +31,12 @@ class Explanation(NamedTuple):
             for name, side in sides.items()
             if side is not None
         }
+
+    def as_text(self) -> str:
+        """For one cell of a table: the label, and the words that weigh most either way."""
+        strongest = sorted(self.words + (self.pair_words or []), key=lambda found: -abs(found[1]))
+        shown = (f"{word[:40]} {weight:+.3g}" for word, weight in strongest[:_WORDS_A_CELL])
+        return f"{self.label}: {', '.join(shown)}"
 
 
 class Reading:

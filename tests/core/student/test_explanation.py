@@ -1,14 +1,18 @@
 """Each word's weight, for all four students."""
 
+import json
 import random
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tests.runs import train_student
+from tests.runs import command, train_student
 from tests.tiny_models import POLAR, reviews
 from tutelage import Student
 from tutelage_core.errors import UsageError
+from tutelage_core.tables import read_texts
 
 ROWS = reviews(60, 9)
 TEXTS = [text for text, _ in ROWS]
@@ -63,3 +67,24 @@ def test_both_texts_of_a_pair_move_a_value(tmp_path):
     assert [word for word, _ in found.words] == ["the", "film"]
     assert dict(found.pair_words)["awful"] == pytest.approx(whole - without, abs=1e-3)
     assert whole < without
+
+
+def test_predict_explains_as_python_does_and_a_table_gets_the_strongest_words(abstaining, tmp_path):
+    texts, student = ["=so very awful", "", "the film", "a superb cast"], Student.load(abstaining)
+    pq.write_table(pa.table({"text": texts}), source := tmp_path / "in.parquet")
+    for name in ("out.jsonl", "out.csv", "out.parquet"):
+        command("predict", abstaining, source, "--explain", "--keep", "--out", tmp_path / name)
+    rows = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+    assert [row["explanation"] for row in rows] == [each.as_json() for each in student.explain(texts)]
+    table = pq.read_table(tmp_path / "out.parquet")
+    assert table["label"].to_pylist() == ["negative", None, None, "positive"]
+    assert table["explanation"][3].as_py().startswith("positive: superb +")
+    assert [row.text for row in read_texts(tmp_path / "out.csv")] == texts
+
+    command(
+        "predict", abstaining, source, "--explain", "--only", "positive=0", "--out", tmp_path / "only.jsonl"
+    )
+    first = json.loads((tmp_path / "only.jsonl").read_text().splitlines()[0])
+    assert (first["label"], first["explanation"]["label"]) == ("negative", "positive")
+    with pytest.raises(UsageError, match="Leave out --long"):
+        command("predict", abstaining, source, "--explain", "--long", "max")

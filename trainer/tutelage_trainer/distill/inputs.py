@@ -84,6 +84,7 @@ class Inputs:
             kind=settings.task or (old.task.kind if old and not known else None),
             label_map=self.label_map,
             learned=old.columns if old else None,
+            continued=old is not None,
             seed=settings.transfer_seed,
             hold_out_from=0 if sliced else sys.maxsize if chosen or settings.folds else FEW_ROWS,
         )

@@ -18,6 +18,7 @@ from tutelage_core.tasks import Floats
 from tutelage_trainer.distill import summary
 from tutelage_trainer.distill.card import card_scores
 from tutelage_trainer.distill.report import RunReport, write_report
+from tutelage_trainer.distill.report.findings import likeliest, strongest_words, suspects
 from tutelage_trainer.distill.settings import Settings
 from tutelage_trainer.distill.supervision import Supervision
 from tutelage_trainer.runs.folder import write_json
@@ -99,8 +100,13 @@ def write_results(
     if (threshold := student.manifest.fallback_threshold) is not None:
         figures["student"]["fallback_share"] = float((student.task.confidence(logits) < threshold).mean())
     figures["history"] = fitted.history
-    figures["notes"] = summary.notes(figures, settings)
+    figures["notes"] = [*found.notes, *summary.notes(figures, settings)]
 
+    doubted = []
+    if found.scored_against == "gold":
+        doubted = suspects(student.task, dev, logits, trained_on=False)
+        if found.dev and (gold := found.gold):
+            doubted += suspects(student.task, gold, student.logits(gold.texts, gold.pairs), trained_on=True)
     report = RunReport(
         title=out.resolve().name,
         task=student.task,
@@ -113,6 +119,8 @@ def write_results(
         notes=figures["notes"],
         cross_validated=not found.dev,
         fallback_threshold=threshold,
+        strongest_words=strongest_words(student, dev, found.gold),
+        suspects=likeliest(doubted),
         settings={name: value for name, value in config.items() if name != "inputs" and value is not None},
     )
     write_report(out / "report.html", report)

@@ -15,6 +15,7 @@ from tutelage_proto.blocking import TeacherClient
 from tutelage_trainer.distill.assisted import with_few_labels
 from tutelage_trainer.distill.inputs import Inputs
 from tutelage_trainer.distill.method import choose_method
+from tutelage_trainer.distill.rehearsal import lacking, with_cautions, with_rehearsal
 from tutelage_trainer.distill.results import DistillResult, write_results
 from tutelage_trainer.distill.settings import Settings
 from tutelage_trainer.distill.supervision import Supervision, from_labeled_set, from_teacher
@@ -88,6 +89,10 @@ def run(
             check_gold(labeller, data)
             plan = inputs.plan(data, found, shape, settings, teacher)
             found = from_teacher(found, data, teacher, labeller, plan, settings, stack)
+        elif inputs.start:
+            found = with_rehearsal(found, data, inputs, shape, settings)
+        if inputs.start:
+            found = with_cautions(found, data, inputs)
         scored = found.scored_rows
         assert scored is not None
 
@@ -110,6 +115,8 @@ def run(
         training = replace(
             training, feature_width=feature_width, dev_logits=found.teacher_logits, assisted=assisted
         )
+        if found.rehearsing:  # rows without the old labels would choose the step that forgets them
+            training = replace(training, rehearsing=True, keep_best=not lacking(inputs, task, scored))
         if source := method.word_vectors:
             training = replace(training, word_vectors=EncoderWords(labeller_of(source), source.vocabulary()))
         fitted, logits = _train(job, settings, training, found, "Training")

@@ -43,6 +43,9 @@ class Settings(TaskOption, TrainingSettings, TransferSettings):
         le=20,
         before=0,
     )
+    rehearse: bool = option(
+        True, "With --init-from and no teacher, the old student teaches what the new rows lack.", before=False
+    )
     baseline: bool = option(True, "Also train on gold alone, to compare.")
     rules: int = option(
         2,

@@ -43,6 +43,8 @@ class Supervision:
     assistant_logits: Floats | None = None
     facts: Callable[[], dict[str, Any]] = lambda: {"rows": 0, "tokens": 0}  # known once all is labelled
     chosen: int = 0  # of `scored_rows`, those that were chosen and not drawn
+    rehearsing: bool = False  # the teacher is the student that this one continues
+    notes: Sequence[str] = ()  # for the summary
 
     @classmethod
     def of(cls, gold: Gold | None, dev: Gold | None, chosen: Collection[bytes], folds: bool) -> "Supervision":

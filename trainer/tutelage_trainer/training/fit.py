@@ -38,6 +38,7 @@ _MANY_LABELS = 16
 _WIDTH_FOR_MANY_LABELS = 128
 _LEAST_GOLD_WEIGHT = 0.1
 _GOLD_WEIGHT_OVER_A_WEAK_TEACHER = 4.0
+_GOLD_WEIGHT_IN_REHEARSAL, _MOST_GOLD_ROWS = 0.2, 1024
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class TrainingData:
     feature_width: int | None = None  # of the teacher's vectors, when `transfer` has them
     dev_logits: Floats | None = None  # the teacher's
     weak_teacher: bool = False  # the student on gold alone beats it
+    rehearsing: bool = False  # `transfer` holds what `start` knew, and gold all that is new
     assisted: bool = False  # an assistant's labels have mistakes, which the student must not learn by heart
     word_vectors: WordVectors | None = None
     keep_best: bool = True  # the step that is best on dev; else the last, and dev has no say
@@ -111,7 +113,8 @@ def rows_reached(settings: TrainingSettings, rows: int, has_gold: bool) -> int:
 
 def _new_model(data: TrainingData, settings: TrainingSettings) -> TorchStudent:
     def pieces() -> Iterator[Sequence[Row]]:
-        for dataset in (data.gold and GoldDataset(data.gold), data.transfer):
+        # Rehearsed text adds no features: what the old student read in it is there already.
+        for dataset in (data.gold and GoldDataset(data.gold), None if data.rehearsing else data.transfer):
             if dataset:
                 yield from map(dataset.rows, range(dataset.pieces))
 
@@ -152,6 +155,9 @@ def _gold_share(data: TrainingData, settings: TrainingSettings, size: int) -> tu
     rows, weight = min(max(int(size * share), _SMALLEST_BATCH // 2), size), max(share, _LEAST_GOLD_WEIGHT)
     if data.weak_teacher:
         rows, weight = size, _GOLD_WEIGHT_OVER_A_WEAK_TEACHER
+    if data.rehearsing:
+        rows = min(max(size * len(data.gold) // data.transfer.size, _SMALLEST_BATCH), _MOST_GOLD_ROWS)
+        weight = _GOLD_WEIGHT_IN_REHEARSAL
     return settings.gold_batch_size or rows, weight if settings.gold_weight is None else settings.gold_weight
 
 

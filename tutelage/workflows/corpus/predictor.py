@@ -14,6 +14,7 @@ from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.labels import label_key, list_labels
 from tutelage_core.errors import UsageError
 from tutelage_core.student.bundle import Bundle
+from tutelage_core.student.explanation import Reading, explain
 from tutelage_core.student.scoring import Scorer
 from tutelage_core.tables.kept import Fields, beside
 from tutelage_core.tables.records import Batch, Request, TableOptions
@@ -37,6 +38,7 @@ class Asked:
     top_k: int | None = None
     only: tuple[Condition, ...] = ()
     long: Literal["first", "mean", "max"] = "first"
+    explain: bool = False
 
     @property
     def column(self) -> int | None:
@@ -83,6 +85,7 @@ class Predictor:
     def __init__(self, bundle: Bundle, asked: Asked) -> None:
         self._task, self._asked = bundle.manifest.task, asked
         self._scorer, self._learned = Scorer(bundle), bundle.manifest.columns or ColumnNames()
+        self._featuriser = bundle.featuriser
         # Gives the types of the columns that may be blank throughout.
         blank = Batch([""], [""] if self._task.pairs else None)
         [example] = self._fields(blank, [0], self._score(blank)[0], flat=True)
@@ -132,6 +135,14 @@ class Predictor:
         """For those `rows` of the batch. `flat` gives each score a column, blank outside the top k."""
         task = self._task
         predictions = task.predictions(logits, self._asked.top_k)
+        if self._asked.explain:
+            sides = [side for side in (batch.texts, batch.pairs) if side is not None]
+            read = ([Reading(self._featuriser, side[row]) for side in sides] for row in rows)
+            label = None if (column := self._asked.column) is None else task.labels[column]
+            for at, found in enumerate(explain(task, self._scorer.network, read, label)):
+                # In a table it stands first, so that our own columns end the header as ever.
+                explanation = {"explanation": found.as_text() if flat else found.as_json()}
+                predictions[at] = explanation | predictions[at] if flat else predictions[at] | explanation
         if flat and task.kind != "regression":
             columns = {f"score_{label}": label for label in task.labels}
             for fields in predictions:

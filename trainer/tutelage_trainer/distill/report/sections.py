@@ -10,8 +10,10 @@ from tutelage_core.data.gold import Gold
 from tutelage_core.metrics import METRICS, TITLES, compare, fallback_curve, measure, show, show_interval
 from tutelage_core.metrics.agreement import row_gaps, uncalibrated
 from tutelage_core.metrics.quality import same_rows
+from tutelage_core.metrics.rules import Evidence
 from tutelage_core.tasks import Floats, Task
 from tutelage_trainer.distill.report.charts import Axis, Chart, Series, chart
+from tutelage_trainer.distill.report.findings import Suspect
 
 _MATRIX_CLASSES = 14
 _WORST_ROWS = 20
@@ -35,6 +37,8 @@ class RunReport:
     settings: dict[str, Any] = field(default_factory=dict)
     cross_validated: bool = False  # the dev rows are the gold rows, each scored by the fold that left it out
     fallback_threshold: float | None = None
+    strongest_words: dict[str, list[str]] = field(default_factory=dict)
+    suspects: list[Suspect] = field(default_factory=list)
 
 
 class Sections:
@@ -89,7 +93,7 @@ class Sections:
 
     def _fallback(self) -> Chart | None:
         if self.run.teacher_logits is None:
-            return None
+            return self._abstaining()
         arguments = (self.task, self.run.student_logits, self.run.teacher_logits, self.targets)
         curve, threshold = fallback_curve(*arguments), self.run.fallback_threshold
         series = [
@@ -103,6 +107,11 @@ class Sections:
         ]
         title = f"Dev {TITLES[METRICS[self.task.kind][0]]} with fallback"
         return chart(Axis("least sure rows passed to the teacher", True), Axis(title, True), series)
+
+    def _abstaining(self) -> Chart | None:
+        curve = Evidence.of(self.task, None, self.run.student_logits, self.targets).curve()
+        series = Series("student", "student", [(point["coverage"], point["accuracy"]) for point in curve])
+        return chart(Axis("surest rows answered", True), Axis("Accuracy when it may abstain", True), [series])
 
     def _scatter(self) -> Chart | None:
         step = len(self.targets) // _SCATTER_POINTS + 1
@@ -155,9 +164,7 @@ class Sections:
             models = [(task, run.student_logits), (uncalibrated(task), run.teacher_logits)]
             rows.append(
                 {
-                    "texts": [
-                        text[:_TEXT_CHARACTERS] + "…" * (len(text) > _TEXT_CHARACTERS) for text in texts
-                    ],
+                    "texts": list(map(_shorten, texts)),
                     "gold": _spell(task.name(self.targets[row : row + 1])[0]),
                     "answers": [
                         self._answer(how, logits, row) for how, logits in models if logits is not None
@@ -165,6 +172,14 @@ class Sections:
                 }
             )
         return rows
+
+    def suspects(self) -> list[Suspect]:
+        return [
+            row._replace(
+                texts=list(map(_shorten, row.texts)), gold=_spell(row.gold), answer=_spell(row.answer)
+            )
+            for row in self.run.suspects
+        ]
 
     def _answer(self, task: Task, logits: Floats, row: int) -> dict[str, Any]:
         answer = task.decide(logits[row : row + 1])
@@ -174,6 +189,10 @@ class Sections:
 
     def settings(self) -> str:
         return json.dumps(self.run.settings, indent=2, ensure_ascii=False, default=str)
+
+
+def _shorten(text: str) -> str:
+    return text[:_TEXT_CHARACTERS] + "…" * (len(text) > _TEXT_CHARACTERS)
 
 
 def _spell(answer: str | list[str] | float) -> str:

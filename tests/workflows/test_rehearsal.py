@@ -1,0 +1,61 @@
+"""A student that is continued on rows of a new label alone keeps its old labels."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+
+from tests.runs import train_student
+from tests.tiny_models import POLAR, reviews
+from tutelage import Student
+from tutelage_core.errors import UsageError
+
+ADJECTIVES = {*POLAR["negative"], *POLAR["positive"]}
+
+
+def neutral(count, seed):
+    return [
+        (" ".join("middling" if word in ADJECTIVES else word for word in text.split()), "neutral")
+        for text, _ in reviews(count, seed)
+    ]
+
+
+@pytest.fixture
+def continued(abstaining, tmp_path):
+    """Gives the accuracy on the old labels and on the new one, and the run's notes."""
+
+    def run(**settings):
+        out = train_student(tmp_path / "new", neutral(100, 1), init_from=abstaining, steps=300, **settings)
+        student = Student.load(out)
+        assert not student.task.rules
+        old, new = (
+            np.mean([student.predict([text]) == [label] for text, label in rows])
+            for rows in (reviews(200, 4), neutral(100, 5))
+        )
+        return old, new, " ".join(json.loads((out / "metrics.json").read_bytes())["notes"])
+
+    return run
+
+
+def test_made_up_text_keeps_the_old_labels_and_the_run_warns(continued, caplog):
+    with caplog.at_level(logging.WARNING, "tutelage"):
+        old, new, notes = continued()
+    assert min(old, new) >= 0.98
+    for told in (notes, caplog.text):
+        assert "few or none of 'negative', 'positive'. The old student teaches them on made-up text" in told
+        assert "does not carry over" in told
+
+
+def test_real_text_does_too_even_with_rows_of_the_new_label_among_it(continued):
+    old, new, notes = continued(unlabeled=[text for text, _ in reviews(400, 2) + neutral(200, 3)])
+    assert min(old, new) >= 0.98
+    assert "rows of your text" in notes
+
+
+def test_without_rehearsal_they_are_forgotten_and_the_run_says_so(continued):
+    with pytest.raises(UsageError, match="needs a teacher"):
+        continued(rehearse=False, unlabeled=["a good film"])
+    old, _, notes = continued(rehearse=False)
+    assert old < 0.8
+    assert "the student forgets them" in notes

@@ -1,0 +1,79 @@
+"""What a finished student tells about its data: each label's strongest words, and doubtful gold rows."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from tutelage_core.data.gold import Gold
+from tutelage_core.metrics.quality import same_rows
+from tutelage_core.student.runtime import Student
+from tutelage_core.tasks import Floats, Task
+
+_WORDS_A_LABEL, _SUSPECTS = 10, 20
+_EXPLAINED_ROWS, _EXPLAINED_IDS = 3000, 500_000
+_UNSEEN_USES = 3  # of no weight, added to each word's own, so that one chance use does not rank first
+
+
+class Suspect(NamedTuple):
+    texts: list[str]
+    gold: str | list[str]
+    answer: str | list[str]
+    score: float  # that the student gives the gold label; when multi-label, its least likely mark
+    trained_on: bool
+
+
+def strongest_words(student: Student, *golds: Gold | None) -> dict[str, list[str]]:
+    """By their mean weight in a sample of the rows that get the label. For values, what raises and lowers."""
+    rows = list(dict.fromkeys(row for gold in golds if gold for row in gold.rows()))
+    rows = [rows[at] for at in np.random.default_rng(0).permutation(len(rows))[:_EXPLAINED_ROWS]]
+    longest = student.manifest.max_length * (1 + student.task.pairs)
+    costs = np.cumsum([min((len(row.text) + len(row.pair or "")) // 4, longest) ** 2 for row in rows])
+    rows = rows[: max(int(np.searchsorted(costs, _EXPLAINED_IDS)), 1)]
+    pairs = [row.pair or "" for row in rows] if student.task.pairs else None
+    weights: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    uses: Counter[tuple[str, str]] = Counter()
+    for label, words, pair_words in student.explain([row.text for row in rows], pairs):
+        for word, weight in words + (pair_words or []):
+            weights[label][word] += weight
+            uses[label, word] += 1
+
+    def top(label: str, sign: int = 1) -> list[str]:
+        means = {
+            word: sign * total / (uses[label, word] + _UNSEEN_USES) for word, total in weights[label].items()
+        }
+        return sorted((word for word in means if means[word] > 0), key=lambda word: -means[word])[
+            :_WORDS_A_LABEL
+        ]
+
+    if student.task.kind == "regression":
+        return {"higher": top(student.labels[0]), "lower": top(student.labels[0], -1)}
+    return {label: words for label in student.labels if (words := top(label))}
+
+
+def suspects(task: Task, gold: Gold, logits: Floats, *, trained_on: bool) -> list[Suspect]:
+    """The rows whose label the student finds least likely."""
+    if task.kind == "regression":
+        return []
+    scores, answers = task.scores(logits), task.decide(logits)
+    if task.kind == "multi_label":
+        chances = np.where(gold.targets, scores, 1 - scores).min(axis=1)
+    else:
+        chances = scores[np.arange(len(gold)), gold.targets]
+    doubted = np.flatnonzero(~same_rows(answers, gold.targets))
+    worst = doubted[np.argsort(chances[doubted], kind="stable")[:_SUSPECTS]]
+    named = zip(worst.tolist(), task.name(gold.targets[worst]), task.name(answers[worst]), strict=True)
+    return [
+        Suspect(
+            [gold.texts[row], *([gold.pairs[row]] if gold.pairs else [])],
+            label,
+            answer,
+            float(chances[row]),
+            trained_on,
+        )
+        for row, label, answer in named
+    ]
+
+
+def likeliest(found: list[Suspect]) -> list[Suspect]:
+    return sorted(found, key=lambda suspect: suspect.score)[:_SUSPECTS]
