@@ -1,8 +1,9 @@
 """What `--init-from` on the rows of new labels alone does to the old labels.
 
-    python benchmarks/continuing.py TRAIN TEST --new 7 --out DIR [--labels 12]
+    python benchmarks/continuing.py TRAIN TEST --new 7 --out DIR [--labels 12] [--student NAME]
 
 The labels are shuffled; of the first `--labels`, the first `--new` are kept from the old student.
+With "mixed text", half of the new labels' rows are gold, and the rest hide unlabeled among the old text.
 """
 
 import argparse
@@ -21,6 +22,7 @@ def main() -> None:
         parser.add_argument(name)
     parser.add_argument("--new", type=int, required=True)
     parser.add_argument("--labels", type=int)
+    parser.add_argument("--student", default="bow")
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args()
     train, test = (
@@ -34,16 +36,21 @@ def main() -> None:
     def having(rows: list[dict], wanted: list[str]) -> list[dict]:
         return [row for row in rows if row["label"] in wanted]
 
-    continued = {"init_from": given.out / "old", "train": having(train, new)}
+    def texts(rows: list[dict]) -> list[str]:
+        return [row["text"] for row in rows]
+
+    fresh = having(train, new)
+    continued = {"init_from": given.out / "old", "train": fresh}
     runs = {
         "old": {"train": having(train, old)},
         "no rehearsal": continued | {"rehearse": False},
         "made-up text": continued,
-        "old text": continued | {"unlabeled": [row["text"] for row in having(train, old)]},
+        "old text": continued | {"unlabeled": texts(having(train, old))},
+        "mixed text": continued | {"train": fresh[::2], "unlabeled": texts(having(train, old) + fresh[1::2])},
         "all rows anew": {"train": having(train, old + new)},
     }
     for name, settings in runs.items():
-        student = distill(out=given.out / name, folds=0, **settings).student
+        student = distill(out=given.out / name, student=given.student, folds=0, **settings).student
         old_score, new_score = (
             np.mean([student.predict([row["text"]]) == [row["label"]] for row in having(test, wanted)])
             for wanted in (old, new)

@@ -78,8 +78,15 @@ class Predecessor:
         words, changed = Space(both, []).points(both, []).words, np.arange(len(both)) < len(wrong)
         words = words[:, np.unique(words.indices)]
         model = LogisticRegression(class_weight="balanced", solver="liblinear", random_state=0)
-        alike = model.fit(words, changed).predict(words[len(wrong) :])
-        return [row for row, dropped in zip(rows, alike, strict=True) if not dropped]
+        alike = np.zeros(len(both), bool)
+        # Such rows hide in the text and pull the scores of their like down. So the cut follows gold's own
+        # score, and a second fit leaves out those that the first found.
+        for _ in range(2):
+            if not (others := ~changed & ~alike).any():
+                break
+            chances = model.fit(words[changed | others], changed[changed | others]).predict_proba(words)[:, 1]
+            alike = chances > np.median(chances[changed]) / 2
+        return [row for row, dropped in zip(rows, alike[~changed], strict=True) if not dropped]
 
     def _own_logits(self, rows: Sequence[Row]) -> Floats:
         pairs = [row.pair or "" for row in rows] if self._task.pairs else None
