@@ -1,4 +1,4 @@
-"""Turn a slow transformer text classifier into a tiny, fast one.
+"""Train a tiny, fast text classifier from a large model or a few labels.
 
 Names load on first use, so that a client-only install imports no torch or ONNX Runtime.
 """

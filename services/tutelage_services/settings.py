@@ -34,7 +34,7 @@ class NamingOptions:
 
     labels: LabelsGiven | None = option(
         None,
-        "For an LLM, an NLI model or an encoder: a,b,c, or a TOML file with descriptions.",
+        "The labels of an LLM, an NLI model or an encoder: a,b,c, or a TOML file with descriptions.",
         "LABELS",
         typed=str,
         read=read_labels,
@@ -48,7 +48,9 @@ class NamingOptions:
     llm_body: str | Mapping[str, Any] | None = option(
         None, "More fields for each call to the LLM.", "JSON", typed=str, read=_read_body
     )
-    llm_concurrency: int | None = option(None, "Calls to the LLM in flight. Default: 8.", ge=1, le=512)
+    llm_concurrency: int | None = option(
+        None, "How many calls go to the LLM at once. Default: 8.", ge=1, le=512
+    )
     llm_rate: float | None = option(None, "The most calls to the LLM in a minute.", ge=0.01)
     llm_wait: float | None = option(
         None, "How long to wait for an LLM that is busy or down. Default: 600.", "SECONDS", ge=0
@@ -62,25 +64,31 @@ class NamingOptions:
 
 @dataclass(frozen=True)
 class EngineOptions(TaskOption, NamingOptions):
-    device: Device = option("auto", "cuda fails if it cannot load.")
-    backend: Backend = option("auto", "What runs the model.")
-    precision: Precision = option("auto", "auto takes the fastest that passes the parity check.")
+    device: Device = option("auto", "Where the model runs. With cuda, the start fails if no GPU works.")
+    backend: Backend = option("auto", "The library that runs the model.")
+    precision: Precision = option(
+        "auto", "The number format. auto takes the fastest that keeps the model's answers."
+    )
     max_length: int | None = option(None, "Cut rows to this many tokens.", ge=1)
     revision: str | None = option(None, "A branch, tag or commit on the Hub.")
-    threads: int | None = option(None, "The engine's threads. Default: one a core.", ge=1)
-    token_budget: int | None = option(None, "Padded tokens in one batch.", ge=1)
+    threads: int | None = option(
+        None, "Threads for the model. Default: one for each core, or 1 for a student.", ge=1
+    )
+    token_budget: int | None = option(None, "The most tokens in one batch, with its padding.", ge=1)
 
 
 @dataclass(frozen=True)
 class Capacity:
-    max_rows: int = option(4096, "Rows in one request.", ge=1)
-    max_body_bytes: int = option(16 * 2**20, "Bytes in one request.", ge=1024)
-    queue_rows: int = option(8192, "Rows accepted before 429.", ge=1)
-    cache_rows: int = option(200_000, "Answers to remember. 0 also computes equal rows apart.", ge=0)
-    hung_seconds: float = option(120, "Liveness fails while one batch has taken longer than this.", ge=0)
-    max_row_ids: int = option(32_768, "Token ids in one row of a request.", ge=1)
-    max_reply_values: int = option(2**20, "Rows times a row's logits and features, in one reply.", ge=1)
-    max_explain_ids: int = option(2**21, "Ids that a student may read to explain one request.", ge=1)
+    max_rows: int = option(4096, "The most rows in one request.", ge=1)
+    max_body_bytes: int = option(16 * 2**20, "The most bytes in one request.", ge=1024)
+    queue_rows: int = option(8192, "The most rows that wait. Further requests get 429.", ge=1)
+    cache_rows: int = option(200_000, "How many answers to remember. With 0, every row is computed.", ge=0)
+    hung_seconds: float = option(
+        120, "/health/live fails while one batch has run for longer than this.", ge=0
+    )
+    max_row_ids: int = option(32_768, "The most token ids in one row of a request.", ge=1)
+    max_reply_values: int = option(2**20, "The most logits and features in one reply.", ge=1)
+    max_explain_ids: int = option(2**21, "The most word ids that a student reads to explain a request.", ge=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +114,7 @@ class FallbackOptions(CaFileOption):
     )
     api_key: str | None = option(
         None,
-        "The teacher's key, if it is another.",
+        "The fallback teacher's key, if it is not --api-key.",
         "KEY",
         name="fallback_api_key",
         envvar="TUTELAGE_FALLBACK_API_KEY",
@@ -119,13 +127,13 @@ class FallbackOptions(CaFileOption):
 @dataclass(frozen=True)
 class ServerOptions:
     host: str = option("127.0.0.1", "The address to listen on.")
-    port: int = option(8000, "0 takes a free one.", ge=0, le=65535)
+    port: int = option(8000, "The port to listen on. 0 takes a free one.", ge=0, le=65535)
     api_key: str | None = option(
         None, "A bearer key that callers must send.", "KEY", envvar="TUTELAGE_API_KEY"
     )
-    keys_file: Path | None = option(None, "Named keys, one NAME=KEY a line.")
+    keys_file: Path | None = option(None, "A file of named keys, with NAME=KEY on each line.")
     tls_cert: Path | None = option(None, "Serve HTTPS with this PEM certificate chain.")
-    tls_key: Path | None = option(None, "Its private key, if in a file of its own.")
+    tls_key: Path | None = option(None, "The certificate's private key, if it has a file of its own.")
     drain_seconds: float = option(120, "How long SIGTERM waits for accepted work.", ge=0)
     access_log: bool = option(False, "Log each request, without its text.")
     capacity: Capacity = Capacity()

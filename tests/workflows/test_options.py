@@ -23,7 +23,7 @@ def test_every_flag_of_distill_is_a_keyword_that_help_shows():
     keywords = inspect.signature(distill).parameters
     assert {flag[2:].replace("-", "_") for flag in flags("distill")} <= keywords.keys()
     assert keywords["budget"].default == 1_000_000
-    assert "budget: Words in the transfer set." in pydoc.render_doc(distill)
+    assert "budget: The most words of text" in pydoc.render_doc(distill)
 
 
 def test_a_teachers_flags_are_in_every_command_that_takes_one():

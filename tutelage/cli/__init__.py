@@ -31,7 +31,7 @@ from tutelage.extras import explain_missing_extra
 from tutelage_core.errors import StorageError, TutelageError
 
 app = typer.Typer(
-    help="Turn a slow transformer text classifier into a tiny, fast one.",
+    help="Train a tiny, fast text classifier from a large model or a few labels.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -20,14 +20,14 @@ BUDGET = 180_000  # about two minutes of that teacher on two cores
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = Path("runs/demo"),
     teacher: Annotated[str, Option(metavar="URL|MODEL", help="A positive/negative classifier.")] = TEACHER,
-    budget: Annotated[int, Option(metavar="WORDS", help="Words in the transfer set.")] = BUDGET,
+    budget: Annotated[int, Option(metavar="WORDS", help="The most words for the teacher to label.")] = BUDGET,
     word_vectors: Annotated[
         str | None, Option(metavar="MODEL|none", help="The encoder that the student's words start from.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     **given: Any,
 ) -> None:
-    """Distil a sentiment student from the example data, in a few minutes."""
+    """Train a sentiment student on the example data."""
     from tutelage.workflows.demo import NEW_TEXTS, distill_examples
 
     given |= {"budget": budget, "word_vectors": word_vectors, "overwrite": overwrite}

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from tutelage_trainer.distill.results import DistillResult
 
 
-@flags(DistillOptions)
+@flags(DistillOptions, first=["teacher", "labels", "train", "unlabeled", "dev", "out", "student", "calls"])
 def distill(**given: Any) -> None:
-    """Train a small student from gold labels, a teacher, or both."""
+    """Train a small student from your labels, a teacher, or both."""
     from tutelage.workflows import distill as workflow
 
     given["unlabeled"] = Files(given["unlabeled"] or ())

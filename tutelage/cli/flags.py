@@ -1,7 +1,7 @@
 """Turns groups of options into a command's flags."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import MISSING, Field
 from typing import Annotated, Any, TypeVar
 
@@ -12,12 +12,18 @@ from tutelage_core.options import declared, default_of, flag
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def flags(*groups: type, without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """They follow the command's own parameters, and reach its `**given` as None when they are left out."""
+def flags(
+    *groups: type, first: Sequence[str] = (), without: Collection[str] = ()
+) -> Callable[[Command], Command]:
+    """They follow the command's own parameters, and reach its `**given` as None when they are left out.
+
+    `--help` lists those that are named in `first` before the others.
+    """
 
     def add(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
         options = {name: each for group in groups for name, each in declared(group).items()}
+        options = {name: options[name] for name in first} | options
         more = [
             _parameter(name, each)
             for name, each in options.items()

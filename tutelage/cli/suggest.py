@@ -29,7 +29,7 @@ def suggest(
     seed: Annotated[int, Option(min=0, help="Fixes the rows that are drawn at random.")] = 0,
     **given: Any,
 ) -> None:
-    """Write the rows most worth labelling next, with an empty label column."""
+    """Write the rows that are most worth labelling next."""
     from tutelage.workflows import suggest as workflow
 
     encoder = TeacherOptions(teacher=assistant, api_key=api_key, task=given["task"])

@@ -25,14 +25,14 @@ def _data(help: str, metavar: str = "FILE", default: Any = None, typed: type = s
 @dataclass(frozen=True, kw_only=True)
 class TeacherOptions(NamingOptions, TaskOption, CaFileOption):
     teacher: "PathLike | Sequence[str] | TeacherClient | None" = _data(
-        "A served teacher's URL (repeat it for replicas), or a model or openai:NAME to serve for now.",
+        "The model that labels text: a Hub id, a folder, openai:NAME, or a server's URL. URLs may repeat.",
         "URL|MODEL",
         typed=list[str],
     )
     api_key: str | None = option(None, "The teacher's bearer key.", "KEY", envvar="TUTELAGE_API_KEY")
     teacher_max_length: int | None = option(None, "Cut the teacher's rows to this many tokens.", ge=1)
     teacher_batch_size: int | None = option(None, "Rows in one request. Default: 64 to 512, by speed.", ge=1)
-    concurrency: int = option(8, "Requests to the teacher in flight.", ge=1)
+    concurrency: int = option(8, "How many requests are sent to the teacher at once.", ge=1)
     wait: float = option(600, "How long to wait for a teacher that is down.", "SECONDS", ge=0)
     teacher_device: Device = option("auto", "Where a teacher given as MODEL runs.")
     teacher_precision: Precision = option("auto", "The precision of a teacher given as MODEL.")
@@ -41,11 +41,13 @@ class TeacherOptions(NamingOptions, TaskOption, CaFileOption):
 
 @dataclass(frozen=True, kw_only=True)
 class RunData(LabelMapOption):
-    out: PathLike = _data("The run folder. The same command resumes it.", "DIR", REQUIRED)
-    train: Source | None = _data("Gold rows: texts with their labels. May be repeated.", typed=list[str])
-    dev: Source | None = _data("Gold rows to score the student on. Default: a slice of --train.")
+    out: PathLike = _data(
+        "The folder for the student and its report. The same command resumes it.", "DIR", REQUIRED
+    )
+    train: Source | None = _data("Texts with their labels: the gold rows. May be repeated.", typed=list[str])
+    dev: Source | None = _data("Labelled rows to score the student on. Default: rows of --train.")
     unlabeled: Source | None = _data("Text for the teacher to label. May be repeated.", typed=list[str])
-    labeled: PathLike | None = _data("Output of `label`, in place of a teacher.", "DIR")
+    labeled: PathLike | None = _data("The output of `tutelage label`, in place of a teacher.", "DIR")
     data_dir: PathLike | None = _data("A data folder in ERNIE's layout.", "DIR")
     vocabulary: PathLike | None = _data("A vocab.txt to use as the student's words.")
     init_from: PathLike | None = _data("Continue this student on new data.", "STUDENT")

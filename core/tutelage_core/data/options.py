@@ -33,7 +33,10 @@ class LabelMapOption:
 
 @dataclass(frozen=True, kw_only=True)
 class SeedOptions:
-    seed: int = option(0, "Fixes the training.", ge=0, lt=2**32)
+    seed: int = option(0, "The seed of the training.", ge=0, lt=2**32)
     transfer_seed: int = option(
-        0, "Fixes the dev slice and the transfer set. Give finetune and distill the same.", ge=0, lt=2**32
+        0,
+        "The seed that picks the held-out rows and the teacher's text. Give finetune and distill the same.",
+        ge=0,
+        lt=2**32,
     )

@@ -44,10 +44,10 @@ class TableOptions:
         None, "Whether a table starts with its columns' names, where the file does not show it."
     )
     sheet: str | None = option(None, "The sheet of an xlsx workbook.", "NAME")
-    encoding: str = option("utf-8-sig", "For text files that are not UTF-8, such as cp1252.", "NAME")
+    encoding: str = option("utf-8-sig", "The encoding of text files, such as cp1252.", "NAME")
     layout: Literal["lines", "files", "ernie"] | None = option(
         None,
-        "lines: each line of unlabeled text is one text. files: each file is, and its folder the label.",
+        "lines reads each line as one text. files reads each file as one, with its folder as the label.",
         typed=Literal["lines", "files"],
     )
     text_columns: tuple[str, ...] = option((), "The same as text_column, always as a tuple.", typed=None)

@@ -18,10 +18,10 @@ def read_mix(given: str | Mapping[str, float]) -> dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class TransferSettings:
-    budget: int = option(1_000_000, "Words in the transfer set.", "WORDS", ge=1)
+    budget: int = option(1_000_000, "The most words of text for the teacher to label.", "WORDS", ge=1)
     mix: Mapping[str, float] = option(
         {"real": 0.85, "augmented": 0.05, "spans": 0.04, "vocabulary": 0.06},
-        "Weights of the transfer set's sources; one left out is 0.",
+        "The weights of real and made-up text in what the teacher labels. One left out is 0.",
         "NAME=WEIGHT,...",
         typed=str,
         read=read_mix,
