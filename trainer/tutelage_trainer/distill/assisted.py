@@ -80,7 +80,7 @@ def _from_encoder_with_names(
     rows, scored = shuffled(plan.real, settings.transfer_seed), base.scored_rows
     guesses = labeller.label(rows, features=True)
     on_gold = labeller.label(scored.rows(), features=True).logits if scored else None
-    shift = _shift(task, settings, guesses.logits, np.ones(len(rows), np.float32), scored, on_gold, True)
+    shift = _shift(task, settings, guesses.logits, np.ones(len(rows), np.float32), scored, on_gold, "encoder")
     assistant.teach_itself(rows, guesses.logits + shift)
     if not scored:
         dev = Gold.of(plan.held_out, task.decide(assistant.logits(None, assistant.points(plan.held_out))))
@@ -117,7 +117,7 @@ def _from_calls(
     asked = ask_in_rounds(labeller, unlabeled, settings.calls - checked.calls, assistant, base.gold)
     logits = np.array(asked.logits)
     weights = assistant.represented(asked.rows) if assistant else np.ones(len(logits), np.float32)
-    shift = _shift(task, settings, logits, weights, gold, np.array(checked.logits), from_names)
+    shift = _shift(task, settings, logits, weights, gold, np.array(checked.logits), labeller.info.kind)
     answers = asked.as_gold(task, shift)
     facts |= {
         "rows": len(answers),
@@ -155,16 +155,18 @@ def _shift(
     weights: Floats,
     gold: Gold | None,
     on_gold: Floats | None,
-    from_names: bool,
+    kind: str,
 ) -> Floats:
     """For the teacher's bias: from gold rows where there are any, else from the labels' shares."""
-    if from_names and gold and on_gold is not None:
+    if kind in (*FROM_NAMES, "encoder") and gold and on_gold is not None:
         if settings.label_shares:
             log.info("The gold rows correct the teacher's bias, so --label-shares is not used.")
         return shift_to_gold(task, on_gold, gold)
     if settings.label_shares:
         return shift_to_shares(task, logits, weights, label_shares(task, settings.label_shares))
-    return cautious_shift(task, logits, weights) if from_names else np.zeros(len(task.labels), np.float32)
+    if kind in FROM_NAMES:  # an encoder's logits lie so close together that no shift is cautious
+        return cautious_shift(task, logits, weights)
+    return np.zeros(len(task.labels), np.float32)
 
 
 def _shares(task: Task, logits: Floats, weights: Floats | None = None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from tutelage_core.data.gold import Gold
 from tutelage_core.data.labels import LABEL_PHRASES
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats, Task
+from tutelage_trainer.labels.guesses import mend_guesses, surer_half
 from tutelage_trainer.labels.head import Head, wanted_scores
 from tutelage_trainer.labels.labeller import Labeller
 from tutelage_trainer.labels.space import Points, Space
@@ -19,8 +20,7 @@ from tutelage_trainer.labels.vectors import embed
 
 _GOLD_SHARES = (0.5, 0.25, 0.75, 0.1, 1.0)  # a tie goes to the first
 _WORDS_TO_HEAD, _FEWEST_TO_MIX = 2, 500
-_SELF_TEACHING_ROUNDS = 3
-_SELF_TAUGHT_ROWS = 2500
+_SELF_TAUGHT_ROWS = 10_000
 
 
 class Assistant:
@@ -83,15 +83,11 @@ class Assistant:
         return np.bincount(nearest, minlength=len(rows)).astype(np.float32)
 
     def teach_itself(self, rows: Sequence[Row], guesses: Floats) -> None:
-        """From first guesses: believe the surer half of each class, and let the head guess again."""
-        rows, guesses = rows[: 2 * _SELF_TAUGHT_ROWS], guesses[: 2 * _SELF_TAUGHT_ROWS]
-        points = self.points(rows)
-        for _ in range(_SELF_TEACHING_ROUNDS):
-            surest = _surer_half(self.task, guesses)
-            self.learn(Gold.of([rows[at] for at in surest], self.task.decide(guesses[surest])))
-            assert self._taught
-            guesses = self._taught.logits(points)
-            guesses[surest] = self._taught.left_out
+        """From an encoder's guesses by the labels' names: mend them, and learn those that are surest."""
+        rows, guesses = rows[:_SELF_TAUGHT_ROWS], guesses[:_SELF_TAUGHT_ROWS]
+        guesses = mend_guesses(self.task, self.points(rows).vectors, guesses)
+        surest = surer_half(self.task, guesses)
+        self.learn(Gold.of([rows[at] for at in surest], self.task.decide(guesses[surest])))
 
     def _names(self) -> Floats | None:
         if self._encoder is None or self.task.pairs or len(self.task.labels) < 2:
@@ -105,10 +101,3 @@ class Assistant:
             return []
         sides = [[row.teacher_text or row.text for row in rows], [row.pair or "" for row in rows]]
         return [normalize(embed(self._encoder, side)) for side in sides[: 1 + self.task.pairs]]
-
-
-def _surer_half(task: Task, logits: Floats) -> list[int]:
-    """Class by class, so that a rare class keeps its rows."""
-    classes, order = logits.argmax(axis=1), np.argsort(-task.confidence(logits), kind="stable")
-    groups = (order[classes[order] == each] for each in np.unique(classes))
-    return sorted(at for group in groups for at in group[: -(-len(group) // 2)].tolist())

@@ -69,7 +69,7 @@ class Space:
 
     def _toward_neighbours(self, vectors: Floats) -> Floats:
         """Rows that lie together tend to share a label, so a label reaches further when they move closer."""
-        if not (count := min(_NEIGHBOURS, len(self._sample) // _ROWS_A_NEIGHBOUR)):
+        if not (count := neighbour_count(len(self._sample))):
             return vectors
         moved = []
         for part in np.array_split(vectors, -(-len(vectors) // _ROWS_AT_ONCE)):
@@ -78,6 +78,10 @@ class Space:
             nearest = np.argpartition(cosines, -count, axis=1)[:, -count:]
             moved.append(part + _NEIGHBOURS_PULL * self._sample[nearest].mean(axis=1))
         return np.asarray(normalize(np.concatenate(moved)))
+
+
+def neighbour_count(rows: int) -> int:
+    return min(_NEIGHBOURS, rows // _ROWS_A_NEIGHBOUR)
 
 
 def _terms(row: Row) -> list[str]:
