@@ -81,12 +81,14 @@ def main():
     options = parser.parse_args()
     task, train, test = load_set(options.data / options.set, options.split)
     pool = records(task, train)
+    (options.out / options.set).mkdir(parents=True, exist_ok=True)
+    (options.out / options.set / "scored.json").write_text(json.dumps(records(task, test)))
 
     for count, way in ((count, way) for count in options.labels for way in options.ways):
         runs, start = [], time.perf_counter()
         for draw in range(options.draws):
             folder = options.out / options.set / f"{count}-{way}-{draw}"
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(exist_ok=True)
             if way == "chosen":
                 gold = chosen_rows(pool, count, options.encoder, draw, folder)
             else:
