@@ -47,3 +47,21 @@ def test_more_rows_than_one_solve_takes_keep_their_order(monkeypatch):
 )
 def test_the_default_encoder_follows_the_language(text, encoder):
     assert default_encoder([text]) == encoder
+
+
+def test_rows_stay_unmoved_where_near_texts_differ_in_their_labels():
+    random = np.random.default_rng(0)
+    targets, topics = np.arange(2000) % 2, random.normal(size=(400, 24))
+    # Each text has a topic's other texts around it, and only those of the other label are left as text.
+    vectors = np.column_stack([topics[np.arange(2000) // 5], targets - 0.5]).astype(np.float32)
+    others = vectors * np.append(np.ones(24), -1).astype(np.float32)
+    others[:, :24] += random.normal(0, 0.1, (2000, 24))
+    rows = [Row("a text")] * 2000
+    points = Space(rows, [others]).points(rows, [vectors])
+    gold, asked = Gold.of(rows[:200], targets[::5][:200]), slice(1000, None)
+
+    def accuracy(points):
+        fitted = head.Head(TASK, points.take(slice(0, 1000, 5)), gold)
+        return (fitted.logits(points.take(asked)).argmax(1) == targets[asked]).mean()
+
+    assert accuracy(points) > 0.95 > accuracy(points._replace(unmoved=None))

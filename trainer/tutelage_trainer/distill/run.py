@@ -9,6 +9,7 @@ from typing import Any
 from tutelage_core.data.gold import Gold
 from tutelage_core.metrics import calibrate, check_metric, default_metric, measure
 from tutelage_core.options import absent_values
+from tutelage_core.progress import log
 from tutelage_core.tables import TableOptions
 from tutelage_core.tasks import Floats, Task
 from tutelage_proto.blocking import TeacherClient
@@ -149,6 +150,7 @@ def _train(
 
     assert found.gold is not None
     data = replace(data, keep_best=False)
+    log.info("%s: cross-validating on %s rows.", title, f"{len(found.scored):,}")
     validated = cross_validate(found.gold, found.scored, settings.fold_count, fit_fold)
     if scores_only:
         return None, validated.logits

@@ -6,8 +6,10 @@ without holding any label back.
 """
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
+from scipy.linalg import eigh
 from sklearn.linear_model import LogisticRegression
 
 from tutelage_core.data.gold import Gold
@@ -21,6 +23,7 @@ _NAME_RESTRAINT = 0.01
 _MOST_ROWS = 2500  # in one solve, whose time grows with their cube; more rows make several heads that vote
 _ROWS_AT_ONCE = 1024
 _LOGIT_SCALE = 5  # brings ridge scores into the range in which a temperature is looked for
+_ERROR = attrgetter("error")
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,11 @@ class _Solution:
     name_weight: float
     coefficients: Floats
     left_out: Floats
+    error: float
 
     def scores(self, points: Points) -> Floats:
+        if points.unmoved and not self.points.unmoved:
+            points = points.unmoved
         meaning, words = points.kernels(self.points)
         learnt = (meaning + self.word_weight * words) @ self.coefficients
         return np.asarray(self.name_weight * points.by_name + learnt)
@@ -67,22 +73,31 @@ def wanted_scores(task: Task, gold: Gold) -> Floats:
 
 
 def _solve(points: Points, wanted: Floats) -> _Solution:
-    """With the weights of words and names, and the ridge, under which left-out rows err the least."""
+    """With the settings under which left-out rows err the least.
+
+    Where texts that lie together differ in their labels, the rows do better unmoved.
+    """
+    first, *others = _WORD_WEIGHTS if points.vectors.shape[1] else (0.0,)
+    views = [points, points.unmoved] if points.unmoved else [points]
+    best = min((_solve_with(view, first, wanted) for view in views), key=_ERROR)
+    return min([best, *(_solve_with(best.points, weight, wanted) for weight in others)], key=_ERROR)
+
+
+def _solve_with(points: Points, word_weight: float, wanted: Floats) -> _Solution:
+    """With the best ridge, and the best weight of the names."""
     meaning, words = points.kernels(points)
-    both = np.stack(np.broadcast_arrays(wanted, points.by_name))
+    spectrum, basis = eigh(meaning + word_weight * words, driver="evd")
+    projected, squares = basis.T @ np.stack(np.broadcast_arrays(wanted, points.by_name)), basis**2
     tried = []
-    for weight in _WORD_WEIGHTS if points.vectors.shape[1] else (0.0,):
-        spectrum, basis = np.linalg.eigh(meaning + weight * words)
-        projected, squares = basis.T @ both, basis**2
-        for ridge in _RIDGES:
-            inverse = 1 / (spectrum.clip(0) + ridge)
-            coefficients = basis @ (inverse[:, None] * projected)
-            # The ridge fits what the names leave. Its errors are linear in that, so one step finds the best.
-            errors, of_names = coefficients / (squares @ inverse)[:, None]
-            named = max(float((errors * of_names).sum() / ((of_names**2).sum() + _NAME_RESTRAINT)), 0)
-            rest, left_out = coefficients[0] - named * coefficients[1], wanted - errors + named * of_names
-            tried.append(_Solution(points, weight, named, rest, left_out))
-    return min(tried, key=lambda each: float(((each.left_out - wanted) ** 2).sum()))
+    for ridge in _RIDGES:
+        inverse = 1 / (spectrum.clip(0) + ridge)
+        coefficients = basis @ (inverse[:, None] * projected)
+        # The ridge fits what the names leave. Its errors are linear in that, so one step finds the best.
+        errors, of_names = coefficients / (squares @ inverse)[:, None]
+        named = max(float((errors * of_names).sum() / ((of_names**2).sum() + _NAME_RESTRAINT)), 0)
+        rest, left = coefficients[0] - named * coefficients[1], errors - named * of_names
+        tried.append(_Solution(points, word_weight, named, rest, wanted - left, float((left**2).sum())))
+    return min(tried, key=_ERROR)
 
 
 def _to_logits(task: Task, scores: Floats, gold: Gold) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from tutelage_core.tasks import Floats
 
 _NAME_SHARPNESS = 10
 _SAMPLE_ROWS = 10_000  # among which neighbours are looked for
-_NEIGHBOURS, _NEIGHBOURS_PULL = 10, 0.7
+_NEIGHBOURS, _FEWEST_NEIGHBOURS, _NEIGHBOURS_PULL = 10, 3, 0.7
 _ROWS_A_NEIGHBOUR = 500  # in less text, the nearest rows are not near
 _SAME_TEXT = 0.999  # a cosine
 _ROWS_AT_ONCE = 1024
@@ -28,9 +28,11 @@ class Points(NamedTuple):
     vectors: Floats
     words: Any  # a sparse matrix of TF-IDF weights
     by_name: Floats  # how far each label's name fits, against the others; all 0 where names tell nothing
+    unmoved: "Points | None" = None  # the same rows, if these were moved toward their neighbours
 
     def take(self, rows: Any) -> "Points":
-        return Points(self.vectors[rows], self.words[rows], self.by_name[rows])
+        unmoved = self.unmoved and self.unmoved.take(rows)
+        return Points(self.vectors[rows], self.words[rows], self.by_name[rows], unmoved)
 
     def kernels(self, other: "Points") -> tuple[Floats, Floats]:
         """How alike each of these rows is to each of the others: in meaning, and in words."""
@@ -62,15 +64,20 @@ class Space:
         if len(sides) == 2:
             first, second = sides
             sides = [0.25 * (first + second), 0.5 * (first - second), np.abs(first - second)]
-        joined, by_name = self._toward_neighbours(np.hstack(sides)), np.zeros((len(rows), 1), np.float32)
-        if self._names is not None:
-            by_name = softmax(_NAME_SHARPNESS * joined @ self._names.T, axis=1) - 1 / len(self._names)
-        return Points(joined, self._weights.transform(self._hashing.transform(rows)), by_name)
-
-    def _toward_neighbours(self, vectors: Floats) -> Floats:
-        """Rows that lie together tend to share a label, so a label reaches further when they move closer."""
+        joined, words = np.hstack(sides), self._weights.transform(self._hashing.transform(rows))
+        unmoved = Points(joined, words, self._by_name(joined))
         if not (count := neighbour_count(len(self._sample))):
-            return vectors
+            return unmoved
+        moved = self._toward_neighbours(joined, count)
+        return Points(moved, words, self._by_name(moved), unmoved)
+
+    def _by_name(self, vectors: Floats) -> Floats:
+        if self._names is None:
+            return np.zeros((len(vectors), 1), np.float32)
+        return np.asarray(softmax(_NAME_SHARPNESS * vectors @ self._names.T, axis=1) - 1 / len(self._names))
+
+    def _toward_neighbours(self, vectors: Floats, count: int) -> Floats:
+        """Rows that lie together tend to share a label, so a label reaches further when they move closer."""
         moved = []
         for part in np.array_split(vectors, -(-len(vectors) // _ROWS_AT_ONCE)):
             cosines = part @ self._sample.T
@@ -81,7 +88,8 @@ class Space:
 
 
 def neighbour_count(rows: int) -> int:
-    return min(_NEIGHBOURS, rows // _ROWS_A_NEIGHBOUR)
+    count = min(_NEIGHBOURS, rows // _ROWS_A_NEIGHBOUR)
+    return count if count >= _FEWEST_NEIGHBOURS else 0
 
 
 def _terms(row: Row) -> list[str]:

@@ -27,9 +27,9 @@ def default_encoder(texts: Sequence[str]) -> str:
     return ENGLISH_ENCODER if english else MULTILINGUAL_ENCODER
 
 
-def embed(encoder: Labeller, texts: Sequence[str]) -> Floats:
+def embed(encoder: Labeller, texts: Sequence[str], title: str = "Embedding texts") -> Floats:
     parts = []
-    with progress("Embedding", len(texts)) as advance:
+    with progress(title, len(texts)) as advance:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             rows = list(map(Row, texts[start : start + _TEXTS_AT_ONCE]))
             parts.append(np.asarray(encoder.label(rows, features=True).features, np.float32))
@@ -44,14 +44,16 @@ class EncoderWords:
         whole = (found[0] for found in map(split_words, vocabulary) if len(found) == 1)
         self.words = list(dict.fromkeys(whole))[:_OWN_WORDS]
         self._encoder = encoder
-        vectors = embed(encoder, self.words)
+        vectors = embed(encoder, self.words, "Embedding words")
         self._axes = PCA(min(_DIMENSIONS, *vectors.shape), svd_solver="covariance_eigh").fit(vectors)
         self._length = np.sqrt(self._axes.explained_variance_.sum())
         self._known: dict[str, Floats] = dict(zip(self.words, self._turned(vectors), strict=True))
 
     def vectors(self, words: Sequence[str]) -> Floats:
         if new := [word for word in words if word not in self._known]:
-            self._known.update(zip(new, self._turned(embed(self._encoder, new)), strict=True))
+            self._known.update(
+                zip(new, self._turned(embed(self._encoder, new, "Embedding words")), strict=True)
+            )
         return np.array([self._known[word] for word in words], np.float32)
 
     def _turned(self, vectors: Floats) -> Floats:
