@@ -51,17 +51,13 @@ def test_the_default_encoder_follows_the_language(text, encoder):
 
 def test_rows_stay_unmoved_where_near_texts_differ_in_their_labels():
     random = np.random.default_rng(0)
-    targets, topics = np.arange(2000) % 2, random.normal(size=(400, 24))
-    # Each text has a topic's other texts around it, and only those of the other label are left as text.
-    vectors = np.column_stack([topics[np.arange(2000) // 5], targets - 0.5]).astype(np.float32)
-    others = vectors * np.append(np.ones(24), -1).astype(np.float32)
-    others[:, :24] += random.normal(0, 0.1, (2000, 24))
-    rows = [Row("a text")] * 2000
-    points = Space(rows, [others]).points(rows, [vectors])
-    gold, asked = Gold.of(rows[:200], targets[::5][:200]), slice(1000, None)
+    targets, topics = random.integers(2, size=1500), random.normal(size=(300, 24)).repeat(5, axis=0)
+    vectors = [np.column_stack([topics + random.normal(0, 0.1, topics.shape), targets - 0.5])]
+    rows, order = [Row("a text")] * 1500, random.permutation(1500)
+    points, known, asked = Space(rows, vectors).points(rows, vectors), order[:200], order[200:]
 
-    def accuracy(points):
-        fitted = head.Head(TASK, points.take(slice(0, 1000, 5)), gold)
-        return (fitted.logits(points.take(asked)).argmax(1) == targets[asked]).mean()
+    def mistakes(points):
+        fitted = head.Head(TASK, points.take(known), Gold.of(rows[:200], targets[known]))
+        return (fitted.logits(points.take(asked)).argmax(1) != targets[asked]).sum()
 
-    assert accuracy(points) > 0.95 > accuracy(points._replace(unmoved=None))
+    assert mistakes(points) < mistakes(points._replace(unmoved=None)) / 2
