@@ -52,8 +52,8 @@ def test_a_pair_is_cut_as_transformers_cuts_it(both, first, second, length):
 
 
 def test_only_the_start_of_a_huge_text_is_tokenised(bert, monkeypatch):
-    read, bare = [], bert._bare
-    monkeypatch.setattr(bert, "_bare", lambda texts: read.extend(map(len, texts)) or bare(texts))
+    read, bare = [], bert.bare
+    monkeypatch.setattr(bert, "bare", lambda texts: read.extend(map(len, texts)) or bare(texts))
     words, blanks = bert.encode(["fine " * 3_000_000 + "awful", " " * 15_000_000 + "awful"])
     assert sum(read) < 100_000
     assert words == bert.encode(["fine " * 31])[0]
