@@ -137,7 +137,7 @@ def test_the_fingerprint_covers_what_decides_the_logits_and_nothing_else(folder,
         describe(folder, precision="fp32").fingerprint,
         describe(folder, max_length=16).fingerprint,
     ]
-    edit(folder / "tokenizer_config.json", do_lower_case=False)
+    edit(folder / "tokenizer_config.json", strip_accents=True)
     prints.append(describe(folder).fingerprint)
     edit_weight(folder, "classifier.bias", lambda bias: bias + 1e-3)
     assert len({*prints, describe(folder).fingerprint}) == 5
