@@ -103,8 +103,46 @@ class Loop:
         return len(texts) / (time.perf_counter() - started), labels
 
 
-def start_all(stack, args):
+def start_infinity(stack, args, names):
     from huggingface_hub import snapshot_download
+
+    folder = snapshot_download(
+        args.model, allow_patterns=["config.json", "model.safetensors", "token*", "vocab*"]
+    )
+    infinity = [args.peers / "bin" / "infinity_emb", "v2", "--model-id", folder, "--host", "127.0.0.1"]
+    flags = ["--engine", "torch", "--device", "cpu", "--no-bettertransformer", "--no-model-warmup"]
+    return {
+        f"Infinity {name}": Contender(
+            stack.enter_context(start([*infinity, *flags, "--dtype", dtype], "/health")) + "/classify",
+            "input",
+            lambda reply: [max(row, key=lambda each: each["score"])["label"] for row in reply["data"]],
+        )
+        for name, dtype in (("fp32", "float32"), ("bf16", "bfloat16"), ("int8", "int8"))
+    }
+
+
+def start_mosec(stack, args, names):
+    mosec = [args.peers / "bin" / "python", plain_onnx.__file__, plain_onnx.export(args.model, args.work)]
+    url = stack.enter_context(
+        start([*mosec, usable_cores(), "--address", "127.0.0.1", "--timeout", 600_000], "/")
+    )
+    return {
+        "mosec fp32": Contender(
+            f"{url}/inference", "texts", lambda reply: [names[np.argmax(row)] for row in reply]
+        )
+    }
+
+
+def start_openvino(stack, args, names):
+    loop = [args.peers / "bin" / "python", Path(__file__).with_name("openvino_loop.py")]
+    files = [plain_onnx.export(args.model, args.work), args.data / "sst2" / "train.tsv"]
+    return {"OpenVINO int8 loop": Loop(stack, [*loop, *files, usable_cores()], names)}
+
+
+PEERS = {"infinity": start_infinity, "mosec": start_mosec, "openvino": start_openvino}
+
+
+def start_all(stack, args):
     from transformers import AutoConfig
 
     contenders, names = {}, AutoConfig.from_pretrained(args.model).id2label
@@ -113,28 +151,8 @@ def start_all(stack, args):
         contenders[f"Tutelage {precision}"] = Contender(
             f"{url}/v1/classify", "texts", lambda reply: [row["label"] for row in reply["predictions"]]
         )
-    folder = snapshot_download(
-        args.model, allow_patterns=["config.json", "model.safetensors", "token*", "vocab*"]
-    )
-    infinity = [args.peers / "bin" / "infinity_emb", "v2", "--model-id", folder, "--host", "127.0.0.1"]
-    flags = ["--engine", "torch", "--device", "cpu", "--no-bettertransformer", "--no-model-warmup"]
-    for name, dtype in (("fp32", "float32"), ("bf16", "bfloat16"), ("int8", "int8")):
-        url = stack.enter_context(start([*infinity, *flags, "--dtype", dtype], "/health"))
-        contenders[f"Infinity {name}"] = Contender(
-            f"{url}/classify",
-            "input",
-            lambda reply: [max(row, key=lambda each: each["score"])["label"] for row in reply["data"]],
-        )
-    mosec = [args.peers / "bin" / "python", plain_onnx.__file__, plain_onnx.export(args.model, args.work)]
-    url = stack.enter_context(
-        start([*mosec, usable_cores(), "--address", "127.0.0.1", "--timeout", 600_000], "/")
-    )
-    contenders["mosec fp32"] = Contender(
-        f"{url}/inference", "texts", lambda reply: [names[np.argmax(row)] for row in reply]
-    )
-    loop = [args.peers / "bin" / "python", Path(__file__).with_name("openvino_loop.py")]
-    files = [plain_onnx.export(args.model, args.work), args.data / "sst2" / "train.tsv"]
-    contenders["OpenVINO int8 loop"] = Loop(stack, [*loop, *files, usable_cores()], names)
+    for peer in args.against:
+        contenders |= PEERS[peer](stack, args, names)
     return contenders
 
 
@@ -160,8 +178,8 @@ def compare(contenders, http, texts, per_request, rounds):
             slower = pace["Tutelage fp32"][0] / pace[name][0]
             print(f"  {name}: left out, {slower:.1f} times slower than our fp32 on {len(few)} of the rows")
     peers = {name: rate for name, rate in medians.items() if not name.startswith("Tutelage")}
-    best_fp32 = max(rate for name, rate in peers.items() if name.endswith("fp32"))
-    print(f"  fp32: {medians['Tutelage fp32'] / best_fp32:.2f} times the best peer in fp32")
+    if in_fp32 := [rate for name, rate in peers.items() if name.endswith("fp32")]:
+        print(f"  fp32: {medians['Tutelage fp32'] / max(in_fp32):.2f} times the best peer in fp32")
     print(f"  auto: {medians['Tutelage auto'] / max(peers.values()):.2f} times the best peer", flush=True)
 
 
@@ -169,6 +187,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--peers", type=Path, required=True, help="the peers' virtual environment")
+    parser.add_argument("--against", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"), help="keeps the plain export")
     parser.add_argument("--model", default=TEACHER, help="a Hub id")
     parser.add_argument("--sentences", type=int, default=872)
