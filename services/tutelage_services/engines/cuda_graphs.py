@@ -1,6 +1,8 @@
 """Records a model's kernels for each shape as a CUDA graph. A replay is one launch in place of hundreds."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -19,7 +21,6 @@ class CudaGraphs:
     def __init__(self, forward: Forward) -> None:
         self._forward = forward
         self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, Tensors]] = {}
-        self._pool = torch.cuda.graph_pool_handle()
         self._stream = torch.cuda.Stream()
 
     def __call__(self, inputs: Tensor) -> Tensors:
@@ -37,8 +38,13 @@ class CudaGraphs:
             self._forward(inputs)  # libraries set themselves up on first use, which cannot be recorded
             self._stream.synchronize()
             graph = torch.cuda.CUDAGraph()
+            # A pool ends with its last graph, so one that a failed recording began cannot be used again.
+            pool = next((recorded.pool() for recorded, _, _ in self._graphs.values()), None)
             try:
-                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                with (
+                    torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"),
+                    _refusing_to_wait(),
+                ):
                     results = self._forward(inputs)
             except torch.OutOfMemoryError:
                 raise
@@ -46,3 +52,17 @@ class CudaGraphs:
                 cause = error.__context__ or error  # ending a spoilt recording fails too
                 raise NotRecordableError(str(cause).strip().partition("\n")[0]) from error
         self._graphs[inputs.shape] = graph, inputs, results
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Has torch raise before a wait for the GPU reaches CUDA.
+
+    CUDA would void the recording, after which torch's allocator stays in it (pytorch PR 180395).
+    """
+    with warnings.catch_warnings(action="ignore"):  # that the mode does not see every wait
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
