@@ -22,6 +22,7 @@ _SEPARATOR = re.compile(r";#|[,;|，、；\t\n]")
 _HASH = re.compile(r"(?<=\S)#(?=[^#\s])")  # C##Java is C# and Java
 # These also stand inside the names of classes, so only --task multi_label makes them separators.
 _JOINERS = (re.compile(r"[/&+]"), re.compile(r"\s+|(?<=>)(?=<)|\]\["))
+_MOST_VALUES, _MOST_NAMES = 20, 200  # different labels that are classes however few the rows
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
@@ -67,7 +68,9 @@ def infer_kind(records: Sequence[Record]) -> TaskKind:
             "To split them, pass --task multi_label.",
             found[1],
         )
-    if len(cells) > max(20, len(records) / 2):
+    # A few rows of many classes have nearly a label each. Unlike ids or texts, though, some names repeat.
+    named_classes = numbers != written and len(cells) < len(records)
+    if len(cells) > max(_MOST_NAMES if named_classes else _MOST_VALUES, len(records) / 2):
         record = records[0]
         fix = "For values, pass --task regression" if numbers == written else "Check --label-column"
         raise DataError(

@@ -116,6 +116,7 @@ def test_values_are_regression():
         (("1,500", "2"), {"kind": "regression"}, "row 1: .*no plain number"),
         (("1.5", "2.5", "n/a"), {}, "row 3: the label 'n/a'"),
         (range(50), {}, "50 different labels.*--task regression"),
+        ([f"T-{at}" for at in range(50)], {}, "50 different labels.*--label-column"),
         ((["a", "b"],), {"kind": "single_label"}, "row 1 has 2 labels"),
         (("cut \ud83d",), {}, "row 1: .*lone surrogate"),
         (("", None), {}, "No row .* has both a text and a label"),
@@ -125,6 +126,10 @@ def test_values_are_regression():
 def test_unclear_labels_are_refused(labels, options, message):
     with pytest.raises(UsageError, match=message):
         load(*labels, **options)
+
+
+def test_few_rows_may_have_many_classes():
+    assert len(load(*(f"intent {at % 70}" for at in range(100)))[0]) == 70
 
 
 def test_a_row_of_totals_is_no_example():
