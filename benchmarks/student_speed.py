@@ -70,7 +70,8 @@ class Benchmark:
                     "train": train or self.data / folder / "train.tsv",
                     "dev": self.data / folder / "dev.tsv",
                 }
-                distill(out=self.out / name, max_length=MAX_LENGTH, overwrite=True, **files, **settings)
+                settings |= {"max_length": MAX_LENGTH, "word_vectors": "none", "overwrite": True}
+                distill(out=self.out / name, **files, **settings)
             return Student.load(self.out / name)
 
         def peer(name, texts, labels):

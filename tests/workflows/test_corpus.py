@@ -99,6 +99,25 @@ def test_each_shard_keeps_its_name_format_and_fields(corpus, out):
     assert [row.text for row in read_texts(f"{out}/*")] == [row.text for row in read_texts(f"{corpus}/*")]
 
 
+@pytest.mark.parametrize("packing", ["gz", "gzip", "zst", "zstd", "bz2", "xz"])
+@pytest.mark.parametrize("only", [[], ["--only", "positive=1"]])
+def test_a_shard_is_packed_as_its_name_says_even_with_no_rows(tmp_path, out, packing, only):
+    codec = {"gzip": "gz", "zstd": "zst"}.get(packing, packing)
+    shard = save(tmp_path / "in" / f"a.jsonl.{codec}").rename(tmp_path / "in" / f"a.jsonl.{packing}")
+    run(shard.parent, out, *only)
+    assert list(outputs(out)) == [shard.name]
+    assert (out / shard.name).read_bytes()[:2] == shard.read_bytes()[:2]
+    assert len(load(out / shard.name)) == (0 if only else len(ROWS))
+
+
+def test_a_table_with_no_rows_keeps_its_columns(tmp_path, out):
+    save(tmp_path / "in" / "full.csv", ["id,text", "1,a fine film"])
+    save(tmp_path / "in" / "bare.csv", ["id,text"])
+    run(tmp_path / "in", out, "--keep")
+    header, _ = (out / "full.csv").read_bytes().splitlines()
+    assert (out / "bare.csv").read_bytes().splitlines() == [header]
+
+
 def test_globs_lists_and_another_format(corpus, out, tmp_path):
     run(corpus / "**" / "a.*", out, "--format", "parquet")
     assert set(outputs(out)) == {"a.parquet", "deep/a.parquet"}

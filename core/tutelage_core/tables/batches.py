@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, repeat
+from itertools import chain, groupby, repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tutelage_core.tables.reading import distinct_names, open_tables, row_of
 from tutelage_core.tables.records import BadRowError, Batch, Request, Row, Table
 from tutelage_core.tables.sources import Files
 from tutelage_core.tables.streams import STDIN, UNDECODED, not_text
+from tutelage_core.tables.writing import blank_table
 from tutelage_core.terminal import printable
 
 
@@ -49,10 +50,20 @@ def _batches(parts: Sequence[Path], request: Request, skipped: list[str]) -> Ite
 
     for file, tables in groupby(open_tables(Files(map(str, parts)), request), in_blocks):
         if file is None:
-            yield from _grouped((row for table in tables for row in _rows(table, request)), request, most)
+            yield from _row_batches(tables, request, most, alone=len(parts) == 1)
             continue
         for table in tables:
             yield from (read_blocks if table.objects else _parquet_batches)(file, table, request)
+
+
+def _row_batches(tables: Iterator[Table], request: Request, most: int, *, alone: bool) -> Iterator[Batch]:
+    """A table that is `alone` and has no rows gives an empty batch, which has its columns."""
+    first, batch = next(tables), None
+    rows = (row for table in chain([first], tables) for row in _rows(table, request))
+    for batch in _grouped(rows, request, most):
+        yield batch
+    if batch is None and alone and request.cells:
+        yield replace(_collect([], request), cells=blank_table(distinct_names(first.names)))
 
 
 def _rows(table: Table, request: Request) -> Iterator[tuple[Row, Any]]:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tutelage_core.tables.records import Batch
-from tutelage_core.tables.writing import Rows, arrow_table, json_line
+from tutelage_core.tables.writing import Rows, arrow_table, blank_table, json_line
 
 Fields = dict[str, Any]
 
@@ -30,7 +30,7 @@ def beside(batch: Batch, rows: Sequence[int], added: list[Fields], form: str, ex
     if form == "jsonl":
         return _lines(batch, rows, added)
     if not added:
-        blank = arrow_table([dict.fromkeys(chain.from_iterable(batch.cells))]).slice(0, 0)
+        blank = blank_table(chain.from_iterable(batch.cells))
         return _joined(blank, added, example) if batch.cells else []
     return [_merged(batch.cells[at], fields) for at, fields in zip(rows, added, strict=True)]
 

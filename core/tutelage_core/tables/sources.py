@@ -17,7 +17,7 @@ _NOT_DATA = re.compile(
     r"([._]|~\$).*|(readme|licen[sc]e)(\.md|\.txt)?|thumbs\.db|desktop\.ini|dataset_infos?\.json", re.I
 )
 _PATH = re.compile(
-    r"hf://.*|.*(\.(txt|[ct]sv|jsonl?|ndjson|parquet|xlsx|gz|zst|bz2|xz)|[/\\]\**)", re.IGNORECASE
+    r"hf://.*|.*(\.(txt|[ct]sv|jsonl?|ndjson|parquet|xlsx|gz|zstd?|bz2|xz)|[/\\]\**)", re.IGNORECASE
 )
 _LONGEST_NAME, _MOST_NAMES = 4096, 100
 _SPLIT = re.compile(r"(?<![a-z])(train|dev|valid|validation|test)(?![a-z])")

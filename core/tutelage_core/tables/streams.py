@@ -14,7 +14,7 @@ from tutelage_core.errors import DataError, TutelageError, UsageError
 from tutelage_core.tables import limits
 
 STDIN = Path("-")
-PACKINGS = (".gz", ".zst", ".bz2", ".xz")
+PACKINGS = {".gz": "gz", ".gzip": "gz", ".zst": "zst", ".zstd": "zst", ".bz2": "bz2", ".xz": "xz"}
 _STRING_END = re.compile(r'"(?<!\\")[:,]')
 
 # Stands for bytes that are no text, until the row that holds them is skipped. Decoding gives it nowhere else.

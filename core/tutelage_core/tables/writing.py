@@ -81,7 +81,8 @@ def write_file(
     with path.open("wb") as file, ExitStack() as stack:
         stream: IO[bytes] = file
         if packing in PACKINGS:
-            stream = stack.enter_context(xopen(file, "wb", threads=0, format=packing[1:]))
+            stream = stack.enter_context(xopen(file, "wb", threads=0, format=PACKINGS[packing]))
+            getattr(stream, "raw", stream).write(b"")  # or zstd begins no frame in a file with no rows
         if form == "csv":
             stream.write(b"\xef\xbb\xbf")  # without the mark, Excel takes UTF-8 for a legacy code page
         if form == "parquet":
@@ -278,6 +279,10 @@ def arrow_table(batch: Rows) -> Any:
     if not isinstance(batch, list):
         return batch
     return pa.table({name: column([row.get(name) for row in batch]) for name in _names(batch)})
+
+
+def blank_table(names: Iterable[str]) -> Any:
+    return arrow_table([dict.fromkeys(names)]).slice(0, 0)
 
 
 class ArrowColumns:
