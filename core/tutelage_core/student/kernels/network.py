@@ -71,7 +71,8 @@ class _Worker:
         first, second = (
             kernel.Side(zeros(max(_IDS, longest), np.int32), zeros(_ROWS, np.int32)) for _ in range(2)
         )
-        states = (longest + 2 * kernel.MARGIN + kernel.GROUP) * model.width * bool(model.convolutions)
+        words = (longest + kernel.STRETCH + 3 * kernel.MARGIN) * bool(model.convolutions)
+        mixes = (2 * words + 4 * kernel.GROUP) * model.width
         self.results = zeros(_ROWS * max(model.width, model.output_width), np.float32)
         work = kernel.Work(
             model=model,
@@ -84,8 +85,12 @@ class _Worker:
             keys=zeros(2 * kernel.STRETCH, np.int64),
             ngram_rows=zeros(2 * kernel.STRETCH, np.int32),
             longest=longest,
-            states=zeros(states, np.float32),
-            changes=zeros(states, np.float32),
+            starts=zeros(kernel.STRETCH, np.int32),
+            words=zeros(words, np.int32),
+            states=zeros(words * model.width, np.float32),
+            couples=zeros(words, np.int32),
+            mixes=zeros(mixes, np.float32),
+            products=zeros(mixes, np.float32),
             scores=zeros(longest + LANES, np.float32),
         )
         self.record, self.sides = Record(work), (first, second)[: model.sides]
@@ -115,7 +120,7 @@ def _shapes(manifest: Manifest, weights: Weights) -> dict[str, tuple[int, ...]] 
 def _model(weights: Weights) -> kernel.Model:
     width, scale = len(weights["hidden.bias"]), weights["scale"]
     convolutions = [
-        _layer(weights[f"encoder.layers.{index}.weight"], weights[f"encoder.layers.{index}.bias"], width)
+        _convolution(weights[f"encoder.layers.{index}.weight"], weights[f"encoder.layers.{index}.bias"])
         for index in range(len(CNN_REACHES) * ("encoder.pool.score.weight" in weights))
     ]
     return kernel.Model(
@@ -161,6 +166,13 @@ def _ngrams(weights: Weights) -> kernel.Ngrams:
         (fill,), record = compiled(kernel, "fill_ngrams"), Record(ngrams)
         fill(record.address)
     return ngrams
+
+
+def _convolution(weight: Floats, bias: Floats) -> list[Floats]:
+    """The layers for the kernel's four mixes of words. Both words of a couple get the second one's bias."""
+    left, own, right = np.split(weight, 3, axis=1)
+    parts = (left, (left + own + right) / 2, (left - own + right) / 2, right)
+    return [_layer(part, bias * (at == 1), len(bias)) for at, part in enumerate(parts)]
 
 
 def _layer(weight: Floats, bias: Floats, width: int) -> Floats:

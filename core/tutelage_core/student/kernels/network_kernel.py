@@ -61,7 +61,7 @@ class Model(NamedTuple):
     ngrams: Ngrams
     convolutions: int
     reaches: Ints
-    convolution_layers: Floats
+    convolution_layers: Floats  # four for each
     attention: Floats
     hidden: Floats
     output: Floats
@@ -85,9 +85,14 @@ class Work(NamedTuple):
     logits: Floats
     keys: Longs  # these two are of one stretch
     ngram_rows: Ints
-    longest: int  # words that the next three have room for
+    # The rest is a `cnn`'s, for texts that stand in a line with `MARGIN` empty words around each.
+    longest: int  # words in one text
+    starts: Ints  # of each text, and of the place behind the last
+    words: Ints
     states: Floats
-    changes: Floats
+    couples: Ints  # the first word of each
+    mixes: Floats  # these two hold four arrays with a vector for each couple
+    products: Floats
     scores: Floats
 
 
@@ -104,14 +109,26 @@ def run_bag(work: Work, rows: int, as_features: int, columns: int) -> int:
 
 
 def run_cnn(work: Work, rows: int, as_features: int, columns: int) -> int:
-    for row in range(rows):
-        for side in range(work.model.sides):
+    """Short texts are convolved together, since each alone would leave its last group part empty."""
+    paired, done = work.model.sides - 1, 0
+    while done < rows << paired:
+        texts = 0
+        while done + texts < rows << paired and work.starts[texts] < STRETCH:
+            side, row = done + texts & paired, done + texts >> paired
             count = _count(work, side, row)
             if count < 0 or count > work.longest:
                 return 1
-            _convolve(work, _ids(work, side, row), count)
-            _attend(work, _ids(work, side, row), count, _vector(work, side, row))
-        _head(work, row, rows, as_features, columns)
+            _line_up(work, _ids(work, side, row), count, work.starts[texts])
+            work.starts[texts + 1] = work.starts[texts] + count + MARGIN
+            texts += 1
+        for index in range(work.model.convolutions):
+            _convolve(work, index, texts)
+        for text in range(texts):
+            side, row, start = done + text & paired, done + text >> paired, work.starts[text]
+            _attend(work, start, work.starts[text + 1] - start - MARGIN, _vector(work, side, row))
+            if side == paired:
+                _head(work, row, rows, as_features, columns)
+        done += texts
     return 0
 
 
@@ -206,29 +223,59 @@ def _slot(ngrams: Ngrams, key: int) -> int:
     return slot
 
 
-def _convolve(work: Work, ids: Ints, count: int) -> None:
-    model, width = work.model, work.model.width
-    states = work.states[MARGIN * width :]
+def _state(work: Work, word: int) -> Floats:
+    return work.states[(MARGIN + word) * work.model.width :]
+
+
+def _line_up(work: Work, ids: Ints, count: int, start: int) -> None:
+    model = work.model
     for at in range(count):
+        work.words[start + at] = ids[at]
+        for column in range(0, model.width, LANES):
+            store(_state(work, start + at)[column:], _embedding(model.words, ids[at], model.width, column))
+    for at in range(start + count, start + count + MARGIN):
+        work.words[at] = 0
+    _clear(_state(work, start + count), MARGIN * model.width)
+
+
+def _convolve(work: Work, index: int, texts: int) -> None:
+    """Winograd's F(2, 3): a couple of words that stand `reach` apart takes four products in place of six."""
+    width, reach, couples = work.model.width, int(work.model.reaches[index]), 0
+    for text in range(texts):
+        end = work.starts[text + 1] - MARGIN
+        for start in range(work.starts[text], end, 2 * reach):
+            for at in range(start, min(start + reach, end)):
+                work.couples[couples] = at
+                couples += 1
+    size, gap = (couples + GROUP) * width, reach * width
+    for couple in range(couples):
         for column in range(0, width, LANES):
-            store(states[at * width + column :], _embedding(model.words, ids[at], width, column))
-    _clear(states[count * width :], (MARGIN + GROUP) * width)
-    for index in range(model.convolutions):
-        layer, reach = (
-            model.convolution_layers[index * (1 + 3 * width) * width :],
-            model.reaches[index] * width,
-        )
-        _apply(layer, width, states[0 - reach :], count, width, width, 3, reach, work.changes)
-        for at in range(count):
-            for place in range(at * width, (at + (ids[at] > 0)) * width, LANES):
-                store(
-                    states[place:], load(states[place:]) + larger(load(work.changes[place:]), in_each_lane(0))
-                )
+            state, mix = _state(work, work.couples[couple])[column:], work.mixes[couple * width + column :]
+            one, other = load(state), load(state[gap:])
+            store(mix, load(state[0 - gap :]) - other)
+            store(mix[size:], one + other)
+            store(mix[2 * size :], other - one)
+            store(mix[3 * size :], one - load(state[2 * gap :]))
+    for part in range(4):
+        layer = work.model.convolution_layers[(4 * index + part) * (1 + width) * width :]
+        _apply(layer, width, work.mixes[part * size :], couples, width, width, work.products[part * size :])
+    for couple in range(couples):
+        at = work.couples[couple]
+        for column in range(0, width, LANES):
+            state, product = _state(work, at)[column:], work.products[couple * width + column :]
+            second, third = load(product[size:]), load(product[2 * size :])
+            if work.words[at]:
+                _raise(state, load(product) + second + third)
+            if work.words[at + reach]:
+                _raise(state[gap:], second - third - load(product[3 * size :]))
 
 
-def _attend(work: Work, ids: Ints, count: int, vector: Floats) -> None:
-    width, scores = work.model.width, work.scores
-    states = work.states[MARGIN * width :]
+def _raise(state: Floats, change: Lanes) -> None:
+    store(state, load(state) + larger(change, in_each_lane(0)))
+
+
+def _attend(work: Work, start: int, count: int, vector: Floats) -> None:
+    width, scores, ids, states = work.model.width, work.scores, work.words[start:], _state(work, start)
     for at in range(count):
         sums = in_each_lane(0)
         for column in range(0, width, LANES):
@@ -257,20 +304,11 @@ def _head(work: Work, row: int, rows: int, as_features: int, columns: int) -> No
         store(vector[2 * width :], _magnitude(one - other))
         store(vector[3 * width :], one * other)
     if count == GROUP or row == rows - 1:
-        _apply(
-            model.hidden,
-            width,
-            work.vectors,
-            count,
-            4 * width,
-            width * model.sides * model.sides,
-            1,
-            0,
-            work.features,
-        )
+        inputs = width * model.sides * model.sides
+        _apply(model.hidden, width, work.vectors, count, 4 * width, inputs, work.features)
         for place in range(0, count * width, LANES):
             store(work.features[place:], _tanh(load(work.features[place:])))
-        _apply(model.output, model.output_width, work.features, count, width, width, 1, 0, work.logits)
+        _apply(model.output, model.output_width, work.features, count, width, width, work.logits)
         for each in range(count):
             values = (
                 work.features[each * width :] if as_features else work.logits[each * model.output_width :]
@@ -281,35 +319,29 @@ def _head(work: Work, row: int, rows: int, as_features: int, columns: int) -> No
 
 @not_inlined
 def _apply(
-    layer: Floats,
-    outputs: int,
-    values: Floats,
-    rows: int,
-    stride: int,
-    run: int,
-    runs: int,
-    gap: int,
-    out: Floats,
+    layer: Floats, outputs: int, values: Floats, rows: int, stride: int, inputs: int, out: Floats
 ) -> None:
-    """A dense layer over whole groups of rows, which stand `stride` apart.
-
-    A row's inputs are `runs` runs of `run` values, which begin `gap` apart.
-    """
+    """A dense layer over whole groups of rows, which stand `stride` apart."""
     for column in range(0, outputs, LANES):
         for row in range(0, rows, GROUP):
-            weights = layer[column * (1 + runs * run) :]
+            weights = layer[column * (1 + inputs) :]
             a = b = c = d = e = f = load(weights)
-            for index in range(runs):
-                start = values[row * stride + index * gap :]
-                for at in range(run):
-                    weights = weights[LANES:]
-                    lanes = load(weights)
-                    a += lanes * start[at]
-                    b += lanes * start[at + stride]
-                    c += lanes * start[at + 2 * stride]
-                    d += lanes * start[at + 3 * stride]
-                    e += lanes * start[at + 4 * stride]
-                    f += lanes * start[at + 5 * stride]
+            for at in range(0, inputs, 2):
+                start = values[row * stride + at :]
+                lanes = load(weights[(at + 1) * LANES :])
+                a += lanes * start[0]
+                b += lanes * start[stride]
+                c += lanes * start[2 * stride]
+                d += lanes * start[3 * stride]
+                e += lanes * start[4 * stride]
+                f += lanes * start[5 * stride]
+                lanes = load(weights[(at + 2) * LANES :])
+                a += lanes * start[1]
+                b += lanes * start[stride + 1]
+                c += lanes * start[2 * stride + 1]
+                d += lanes * start[3 * stride + 1]
+                e += lanes * start[4 * stride + 1]
+                f += lanes * start[5 * stride + 1]
             start = out[row * outputs + column :]
             store(start, a)
             store(start[outputs:], b)
