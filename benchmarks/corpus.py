@@ -16,9 +16,11 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
+import numpy as np
 import psutil
 from xopen import xopen
 
@@ -126,6 +128,27 @@ def profile(student_path, folder):
     print(f"\nThe job runs at {medians['in memory'] / before:.0%} of the in-memory rate.\n")
 
 
+def formats(student_path, data, folder):
+    """CPU time on one thread, from a file to one of its format with --keep. Nothing is packed."""
+    predictor, student = Predictor(open_bundle(student_path), Asked(keep=True)), Student.load(student_path)
+
+    def job(path, form):
+        answers = predictor.answers(read_batches([path], predictor.request(skip=False)), form, 1)
+        write_file((each.rows for each in answers), folder / "profiled", form, "", predictor.example)
+
+    print("| rows a second | in memory | JSON Lines | Parquet | CSV |\n|---|---|---|---|---|")
+    for name, count in [("snippets", DOCUMENTS), ("full_reviews", DOCUMENTS // 4)]:
+        texts = [row.text for row in read_texts(data / "movie_reviews" / f"{name}.txt.gz")][-count:]
+        ways = [partial(student.predict, texts)]
+        for form in ("jsonl", "parquet", "csv"):
+            path = folder / f"{name}.{form}"
+            write_file([[{"id": at, "text": text} for at, text in enumerate(texts)]], path, form, "")
+            ways.append(partial(job, path, form))
+        seconds = np.median([list(map(cpu_seconds, ways)) for _ in range(5)], axis=0)
+        print(f"| {name} | {' | '.join(f'{count / each:,.0f}' for each in seconds)} |")
+    print()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("student")
@@ -133,7 +156,7 @@ def main():
     parser.add_argument("--peer", help="a Python that has datatrove")
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--work", type=Path, help="keeps the corpora between runs")
-    parser.add_argument("--runs", nargs="*", default=["profile", "small", "large", "ray"])
+    parser.add_argument("--runs", nargs="*", default=["profile", "formats", "small", "large", "ray"])
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         folder, out, rows = options.work or Path(scratch), Path(scratch, "out"), SHARDS * DOCUMENTS
@@ -141,6 +164,8 @@ def main():
             make_corpora(options.data, folder)
         if "profile" in options.runs:
             profile(options.student, folder)
+        if "formats" in options.runs:
+            formats(options.student, options.data, folder)
         print(
             "| job | documents | seconds | a second | CPU seconds | peak MB | kept | bytes a kept document |"
         )

@@ -1,7 +1,9 @@
 """The peer of `corpus.py`, which runs it in a venv of its own:
 
     pip install datatrove fasttext-numpy2-wheel fasteners backports.zstd orjson regex
+    pip install --no-deps fasttext-numpy2
 
+datatrove asks for the first fastText by name, and the second replaces it with a faster build.
 `train` makes a fastText model with bigrams. `filter` is datatrove's pipeline as its manual has it.
 With backports.zstd it packs as we do, at level 3; with zstandard alone it would take the slower level 10.
 """

@@ -1,7 +1,7 @@
 """Raw text to label: students beside fastText with bigrams, model2vec and the fp32 teacher.
 
     pip install fasttext-numpy2 model2vec
-    python benchmarks/student_speed.py --data data
+    python benchmarks/student_speed.py --data data [--other CHECKOUT]
 
 It first trains what it times, briefly and into --out, since speed follows the vocabulary and not the
 accuracy. Each pass loads the student afresh and gives it text that it has not seen; the peers run in turn
@@ -12,9 +12,11 @@ import argparse
 import codecs
 import hashlib
 import os
+import pickle
 import subprocess
 import sys
 import time
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
@@ -33,18 +35,29 @@ MAX_LENGTH = 4096  # more than any review has
 FASTEST_ONLY = ("bow", "ngram")  # the others get a tenth of the reviews
 LOADING = """
 import sys, time
-start = time.process_time()
+times = [time.process_time()]
 from tutelage import Student
-Student.load(sys.argv[1]).predict(["a fine film"])
-middle = time.process_time()
-Student.load(sys.argv[1]).predict(["a fine film"])
-print(middle - start, time.process_time() - middle)
+for _ in range(2):
+    times.append(time.process_time())
+    Student.load(sys.argv[1]).predict(["a fine film"])
+print(*(after - before for before, after in zip(times, [*times[1:], time.process_time()])))
+"""
+SCORING = """
+import pickle, sys, time
+from tutelage import Student
+results = []
+for path, texts in pickle.load(sys.stdin.buffer):
+    student, start = Student.load(path), time.process_time()
+    student.predict(texts)
+    results.append((time.process_time() - start, student.predict_proba(texts[:500])))
+pickle.dump(results, sys.stdout.buffer)
 """
 
 
 class Benchmark:
-    def __init__(self, data, out, students, passes):
-        self.data, self.out, self.students, self.passes = data, out, students, passes
+    def __init__(self, data, out, students, passes, other):
+        self.data, self.out, self.students, self.passes = data, out.absolute(), students, passes
+        self.checkout = other
 
     def read(self, *names):
         return [row.text for name in names for row in read_texts(self.data / name, TableOptions())]
@@ -57,6 +70,14 @@ class Benchmark:
     def snippets(self):
         seen = set(map(words_key_of, self.read("sst2/train.tsv")))
         return [text for text in self.read("movie_reviews/snippets.txt.gz") if words_key_of(text) not in seen]
+
+    @cached_property
+    def unknown_words(self):
+        return [codecs.encode(text, "rot13") for text in self.snippets]
+
+    @cached_property
+    def chinese(self):
+        return self.read("chnsenticorp/dev.tsv", "chnsenticorp/test.tsv")
 
     def train(self):
         """On SST-2 and the first reviews, as a student of the gold rows labels them; and on ChnSentiCorp."""
@@ -102,11 +123,10 @@ class Benchmark:
         )
         slower = [name for name in self.students if name not in FASTEST_ONLY]
         self.compare("whole reviews", reviews[::10], {"fastText": english}, slower)
-        scrambled = [codecs.encode(text, "rot13") for text in self.snippets]
-        self.compare("unknown words", scrambled, peers, self.students[:1])
+        self.compare("unknown words", self.unknown_words, peers, self.students[:1])
 
         # fastText needs spaces between the characters, and is not charged for them.
-        texts = self.read("chnsenticorp/dev.tsv", "chnsenticorp/test.tsv")
+        texts = self.chinese
         model, split = fasttext.load_model(str(self.out / "fasttext-chinese.bin")), list(map(spaced, texts))
         self.compare("Chinese", texts, {"fastText": lambda _: model.predict(split)}, ["chinese"])
 
@@ -130,8 +150,37 @@ class Benchmark:
             one = median(timed(predict, [text], time.perf_counter) for text in self.snippets[:5000])
             command = [sys.executable, "-c", LOADING, self.out / name]
             loads = [subprocess.check_output(command).split() for _ in range(self.passes)]
-            first, again = np.median(np.array(loads, float), axis=0)
-            print(f"{name:<6} one text {1e6 * one:.0f} µs; first load {first:.2f} s, again {again:.2f} s")
+            imports, first, again = np.median(np.array(loads, float), axis=0)
+            print(
+                f"{name:<6} one text {1e6 * one:.0f} µs; "
+                f"imports {imports:.2f} s, first load {first:.2f} s, again {again:.2f} s",
+                flush=True,
+            )
+
+    def other(self):
+        """Beside another checkout of Tutelage, on the same students. The kernel gives up decomposed text."""
+        if not self.checkout:
+            return
+        snippets = self.snippets[:10_000]
+        accented = [unicodedata.normalize("NFD", text.replace("e", "é")) for text in snippets]
+        work = {f"{name}, snippets": (self.out / name, snippets) for name in self.students} | {
+            "bow, whole reviews": (self.out / "bow", self.reviews[-2000:]),
+            "bow, unknown words": (self.out / "bow", self.unknown_words[:10_000]),
+            "bow, decomposed accents": (self.out / "bow", accented),
+            "bow, Chinese": (self.out / "chinese", self.chinese),
+        }
+
+        def score(root):
+            folders = [root.absolute() / name for name in (".", "core", "proto", "services", "trainer")]
+            env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+            given, command = pickle.dumps(list(work.values())), [sys.executable, "-P", "-c", SCORING]
+            return pickle.loads(subprocess.check_output(command, input=given, env=env))
+
+        passes = [(score(Path(__file__).parents[1]), score(self.checkout)) for _ in range(self.passes)]
+        for at, title in enumerate(work):
+            gain = median(theirs[at][0] / ours[at][0] for ours, theirs in passes)
+            gap = np.abs(passes[0][0][at][1] - passes[0][1][at][1]).max()
+            print(f"{title}: {gain:.2f} times as fast as {self.checkout}; scores within {gap:.0e}")
 
     def threads(self):
         """By the clock: one call that may use two threads, and two callers of one student.
@@ -184,7 +233,11 @@ class Benchmark:
 
         texts = self.snippets[:: len(self.snippets) // 256]
         predict(texts[:8])
-        print(f"teacher: {len(texts) / timed(predict, texts):.1f} snippets a second")
+        rate = len(texts) / timed(predict, texts)
+        print(f"teacher: {rate:.1f} snippets a second")
+        for name in self.students:
+            seconds = timed(Student.load(self.out / name).predict, self.snippets)
+            print(f"{name:<6} {len(self.snippets) / seconds / rate:,.0f} times the teacher")
 
 
 def spaced(text):
@@ -219,16 +272,17 @@ def model2vec():
 
 
 def main():
-    parts = ["train", "rates", "latency", "threads", "http", "teacher"]
+    parts = ["train", "rates", "latency", "other", "threads", "http", "teacher"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--out", type=Path, default=Path("runs/speed"))
     parser.add_argument("--students", nargs="+", choices=list(STEPS), default=list(STEPS))
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--passes", type=int, default=7)
+    parser.add_argument("--other", type=Path, help="another checkout of Tutelage, to compare with")
     options = parser.parse_args()
     os.environ.update(TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    benchmark = Benchmark(options.data, options.out, options.students, options.passes)
+    benchmark = Benchmark(options.data, options.out, options.students, options.passes, options.other)
     for part in options.parts:
         getattr(benchmark, part)()
 
