@@ -1,6 +1,7 @@
 """What a model's logits mean, and how they become scores and predictions."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -114,17 +115,18 @@ class Task:
         answers = self.answers(logits)
         if self.kind == "regression":
             return [{"value": value} for value in answers]
-        rows = []
-        for answer, row in zip(answers, self.scores(logits).tolist(), strict=True):
-            scores = dict(zip(self.labels, row, strict=True))
-            score = scores[answer] if self.rules and isinstance(answer, str) else max(row)
-            if top_k is not None:
-                scores = dict(sorted(scores.items(), key=lambda item: -item[1])[:top_k])
-            if self.kind == "multi_label":
-                rows.append({"labels": answer, "scores": scores})
-            else:
-                rows.append({"label": answer, "score": score, "scores": scores})
-        return rows
+        scores = self.scores(logits)
+        tables = named = list(map(dict, map(zip, repeat(self.labels), scores.tolist())))
+        if top_k is not None:
+            tables = [dict(sorted(each.items(), key=lambda item: -item[1])[:top_k]) for each in named]
+        if self.kind == "multi_label":
+            return [{"labels": answer, "scores": each} for answer, each in zip(answers, tables, strict=True)]
+        # Under a rule the answer need not have the highest score.
+        own = map(dict.get, named, answers, scores.max(axis=1).tolist())
+        return [
+            {"label": answer, "score": score, "scores": each}
+            for answer, score, each in zip(answers, own, tables, strict=True)
+        ]
 
     def _label_cuts(self) -> dict[int, float]:
         return {self.labels.index(rule.label): rule.cut for rule in self.rules if rule.label is not None}

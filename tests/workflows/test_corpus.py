@@ -110,6 +110,18 @@ def test_a_shard_is_packed_as_its_name_says_even_with_no_rows(tmp_path, out, pac
     assert len(load(out / shard.name)) == (0 if only else len(ROWS))
 
 
+def test_labels_that_look_like_json_stay_in_their_rows(tmp_path, out):
+    student = student_with(tmp_path / "student", labels=('}, {"label": "x\n', "label, {"))
+    run(save(tmp_path / "a.jsonl"), out, "--keep", student=student)
+    assert [row["label"] for row in load(out / "a.jsonl")] == Student.load(student).predict(TEXTS)
+
+
+def test_parquet_needs_no_room_outside_the_output(corpus, out, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    run(corpus, out, "--format", "parquet")
+    assert sum(pq.read_table(out / name).num_rows for name in outputs(out)) == len(ROWS)
+
+
 def test_a_table_with_no_rows_keeps_its_columns(tmp_path, out):
     save(tmp_path / "in" / "full.csv", ["id,text", "1,a fine film"])
     save(tmp_path / "in" / "bare.csv", ["id,text"])

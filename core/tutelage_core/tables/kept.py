@@ -21,7 +21,7 @@ def beside(batch: Batch, rows: Sequence[int], added: list[Fields], form: str, ex
     `example` has the added fields' names, which a table needs even where it has no row.
     """
     if batch.cells is None:
-        return b"".join([_spelled(fields) + b"\n" for fields in added]) if form == "jsonl" else added
+        return b"\n".join([*_each_spelled(added), b""]) if form == "jsonl" else added
     if not isinstance(batch.cells, list):
         table = batch.cells if len(rows) == len(batch.texts) else _taken(batch.cells, rows)
         if form == "parquet" or not added:
@@ -52,19 +52,27 @@ def _merged(cells: Mapping[str, Any], fields: Fields) -> Fields:
     return dict(zip(free_names(cells, fields), cells.values(), strict=True)) | fields
 
 
-def _spelled(fields: Fields) -> bytes:
+def _spelled(fields: Fields | list[Fields]) -> bytes:
     """With the spaces that our other JSON has."""
     return msgspec.json.format(_encode(fields), indent=0)
 
 
+def _each_spelled(added: list[Fields]) -> list[bytes]:
+    """In one call, which is several times faster. No string can hold the opening, whose quotes are bare."""
+    if not added:
+        return []
+    opening = b"{" + _encode(next(iter(added[0])))
+    return _spelled(added)[1:-1].replace(b", " + opening, b"\n" + opening).split(b"\n")
+
+
 def _lines(batch: Batch, rows: Sequence[int], added: list[Fields]) -> bytes:
     pieces: list[bytes] = []
-    for at, fields in zip(rows, added, strict=True):
+    for at, fields, spelled in zip(rows, added, _each_spelled(added), strict=True):
         line = batch.lines[at] if batch.lines else None
         if line is None:
             pieces.append(json_line(_merged(batch.cells[at], fields)))
         elif fields.keys().isdisjoint(batch.cells[at]):
-            pieces += (line[: line.rindex(b"}")], b", ", _spelled(fields)[1:], b"\n")
+            pieces += (line[: line.rindex(b"}")], b", ", spelled[1:], b"\n")
         else:
             pieces += (_spelled(_merged(_decode_keys(line), fields)), b"\n")
     # Between JSON's values a CR is white space, and some readers would end the line there.

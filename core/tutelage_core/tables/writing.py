@@ -86,7 +86,7 @@ def write_file(
         if form == "csv":
             stream.write(b"\xef\xbb\xbf")  # without the mark, Excel takes UTF-8 for a legacy code page
         if form == "parquet":
-            _write_parquet(batches, stream, example or {})
+            _write_parquet(batches, stream, example or {}, path.parent)
         elif form == "xlsx":
             _write_xlsx(batches, stream)
         else:
@@ -240,14 +240,17 @@ def _as_string(value: Any) -> str:
     return _json(value) if isinstance(value, list | dict) else str(value)
 
 
-def _write_parquet(batches: Iterable[Rows], stream: IO[bytes], example: dict[str, Any]) -> None:
-    """Batches wait in a temporary file, since the last row may widen a column's type."""
+def _write_parquet(batches: Iterable[Rows], stream: IO[bytes], example: dict[str, Any], folder: Path) -> None:
+    """Batches wait in a temporary file, since the last row may widen a column's type.
+
+    It lies in the output's `folder`, as the system's may be small, in memory or read-only.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     columns = ArrowColumns()
     try:
-        with TemporaryFile() as spool:
+        with TemporaryFile(dir=folder) as spool:
             for table in map(arrow_table, batches):
                 with pa.ipc.new_stream(spool, table.schema) as writer:
                     writer.write_table(table)

@@ -144,8 +144,7 @@ class Predictor:
                 explanation = {"explanation": found.as_text() if flat else found.as_json()}
                 predictions[at] = explanation | predictions[at] if flat else predictions[at] | explanation
         if flat and task.kind != "regression":
-            columns = {f"score_{label}": label for label in task.labels}
+            columns = [f"score_{label}" for label in task.labels]
             for fields in predictions:
-                scores = fields.pop("scores")
-                fields.update((column, scores.get(label)) for column, label in columns.items())
+                fields.update(zip(columns, map(fields.pop("scores").get, task.labels), strict=True))
         return predictions
