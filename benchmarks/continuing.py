@@ -1,6 +1,6 @@
 """What `--init-from` on the rows of new labels alone does to the old labels.
 
-    python benchmarks/continuing.py TRAIN TEST --new 7 --out DIR [--labels 12] [--student NAME]
+    python benchmarks/continuing.py TRAIN TEST --new 7 --out DIR [--labels 12] [--student NAME] [--runs old ...]
 
 The labels are shuffled; of the first `--labels`, the first `--new` are kept from the old student.
 With "mixed text", half of the new labels' rows are gold, and the rest hide unlabeled among the old text.
@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("--new", type=int, required=True)
     parser.add_argument("--labels", type=int)
     parser.add_argument("--student", default="bow")
+    parser.add_argument("--runs", nargs="+")
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args()
     train, test = (
@@ -41,16 +42,19 @@ def main() -> None:
 
     fresh = having(train, new)
     continued = {"init_from": given.out / "old", "train": fresh}
+    reminded = continued | {"train": fresh + [row for label in old for row in having(train, [label])[:5]]}
     runs = {
         "old": {"train": having(train, old)},
         "no rehearsal": continued | {"rehearse": False},
         "made-up text": continued,
         "old text": continued | {"unlabeled": texts(having(train, old))},
         "mixed text": continued | {"train": fresh[::2], "unlabeled": texts(having(train, old) + fresh[1::2])},
+        "five old rows, no rehearsal": reminded | {"rehearse": False},
+        "five old rows": reminded,
         "all rows anew": {"train": having(train, old + new)},
     }
-    for name, settings in runs.items():
-        student = distill(out=given.out / name, student=given.student, folds=0, **settings).student
+    for name in given.runs or runs:
+        student = distill(out=given.out / name, student=given.student, folds=0, **runs[name]).student
         old_score, new_score = (
             np.mean([student.predict([row["text"]]) == [row["label"]] for row in having(test, wanted)])
             for wanted in (old, new)

@@ -25,8 +25,9 @@ def neutral(count, seed):
 def continued(abstaining, tmp_path):
     """Gives the accuracy on the old labels and on the new one, and the run's notes."""
 
-    def run(**settings):
-        out = train_student(tmp_path / "new", neutral(100, 1), init_from=abstaining, steps=300, **settings)
+    def run(old_rows=0, **settings):
+        rows = neutral(100, 1) + reviews(old_rows, 6)
+        out = train_student(tmp_path / "new", rows, init_from=abstaining, steps=300, **settings)
         student = Student.load(out)
         assert not student.task.rules
         old, new = (
@@ -38,9 +39,10 @@ def continued(abstaining, tmp_path):
     return run
 
 
-def test_made_up_text_keeps_the_old_labels_and_the_run_warns(continued, caplog):
+@pytest.mark.parametrize("old_rows", [0, 12])
+def test_made_up_text_keeps_the_old_labels_and_the_run_warns(continued, caplog, old_rows):
     with caplog.at_level(logging.WARNING, "tutelage"):
-        old, new, notes = continued()
+        old, new, notes = continued(old_rows)
     assert min(old, new) >= 0.98
     for told in (notes, caplog.text):
         assert "few or none of 'negative', 'positive'. The old student teaches them on made-up text" in told

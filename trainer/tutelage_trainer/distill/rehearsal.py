@@ -18,6 +18,7 @@ from tutelage_trainer.transfer.real import sample_real
 from tutelage_trainer.transfer.rows import DevRows, Shape
 
 _SCARCE = 0.05  # of the rows that a label would have were all equally common
+_FEW_ROWS, _OUTNUMBERED = 100, 3  # a label with fewer rows fades beside one that has so many times as many
 _ENOUGH_REAL = 20  # rows of a label, to need no made-up ones
 _CHECK = "Check the old labels with `tutelage compare OLD NEW --data FILE`."
 
@@ -27,7 +28,8 @@ def lacking(inputs: Inputs, task: Task, gold: Gold | None) -> list[int]:
     if not (inputs.start and gold) or task.kind == "regression":
         return []
     old, counts = set(map(label_key, inputs.start.manifest.task.labels)), _counts(task, gold.targets)
-    scarce = np.flatnonzero(counts <= _SCARCE * counts.mean()).tolist()
+    outnumbered = (counts < _FEW_ROWS) & (_OUTNUMBERED * counts < counts.max())
+    scarce = np.flatnonzero(outnumbered | (counts <= _SCARCE * counts.mean())).tolist()
     return [column for column in scarce if label_key(task.labels[column]) in old]
 
 
