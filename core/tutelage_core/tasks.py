@@ -52,6 +52,11 @@ class Task:
     rules: tuple[Rule, ...] = ()  # several only when multi-label, each for a label of its own
 
     @property
+    def form(self) -> str:
+        """What goes in and comes out. A model can take the place only of one with the same form."""
+        return f"{self.kind} on pairs" if self.pairs else self.kind
+
+    @property
     def abstains_under(self) -> float | None:
         return next((rule.cut for rule in self.rules if rule.label is None), None)
 

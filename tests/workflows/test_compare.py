@@ -65,7 +65,16 @@ def test_an_abstention_is_a_flip_and_shows_as_coverage(muddled, abstaining):
     assert (figures["difference"], figures["old"]["coverage"]) == (0, 1)
     assert {row["new"] for row in figures["flipped"]} == {None}
     assert len(figures["flipped"]) == round(figures["rows"] * (1 - figures["new"]["coverage"]))
-    assert "(abstains)" in command("compare", *flags).stdout
+    printed = command("compare", *flags).stdout
+    assert "(abstains)" in printed
+    assert "check the coverage too" in printed
+    assert "old F1" not in printed
+
+
+def test_a_students_own_training_file_gives_a_warning(muddled, wider, caplog):
+    command("compare", wider, muddled.student, "--data", muddled.train)
+    assert "These rows trained the new student" in caplog.text
+    assert "trained the old" not in caplog.text
 
 
 def test_values_are_compared_by_correlation_and_never_with_classes(muddled, tmp_path):

@@ -116,7 +116,7 @@ def test_each_label_of_a_multi_label_student_keeps_its_own_rule(threshold, tmp_p
         (["--accuracy", "95"], "as 0.95 or 95%"),
         (["--accuracy", "nan"], "as 0.95 or 95%"),
         (["--accuracy", "0.9", "--confidence", "1"], "--confidence cannot be"),
-        (["--recall", "spam=0.9"], "no label 'spam'. It has 'negative', 'positive'"),
+        (["--recall", "postive=0.9"], "no label 'postive'. It has 'positive', 'negative'"),
         (["--accuracy", "0.9999"], "it takes 29,956 rows"),
     ],
 )

@@ -88,8 +88,11 @@ def _print_scores(figures: dict[str, Any]) -> None:
 
 
 def _print_classes(classes: dict[str, Any]) -> None:
-    moved = sorted(classes, key=lambda label: -abs(classes[label]["f1_change"]))[:_SHOWN_CLASSES]
-    title = "label" if len(moved) == len(classes) else f"the {len(moved)} labels that moved most"
+    changed = [label for label in classes if classes[label]["f1_change"]]
+    moved = sorted(changed, key=lambda label: -abs(classes[label]["f1_change"]))[:_SHOWN_CLASSES]
+    if not moved:
+        return
+    title = "labels that moved" if len(moved) == len(changed) else f"the {len(moved)} labels that moved most"
     rows = sorted(((label, classes[label]) for label in moved), key=lambda item: item[1]["f1_change"])
     print_table(
         [title, "rows", "old F1", "new F1", "change"],
@@ -106,6 +109,10 @@ def _print_flipped(flipped: list[dict[str, Any]]) -> None:
     def spell(answer: str | list[str] | None) -> str:
         return "(abstains)" if answer is None else answer if isinstance(answer, str) else ", ".join(answer)
 
+    def shorten(text: str) -> str:
+        line = " ".join(text.split())
+        return line[:_SHOWN_CHARACTERS] + "…" * (len(line) > _SHOWN_CHARACTERS)
+
     counts = Counter(row["change"] for row in flipped)
     print(
         f"{len(flipped):,} rows flipped: {counts['fixed']:,} fixed, {counts['broken']:,} broken, "
@@ -114,10 +121,7 @@ def _print_flipped(flipped: list[dict[str, Any]]) -> None:
     if broken := [row for row in flipped if row["change"] == "broken"][:_SHOWN_ROWS]:
         print_table(
             ["broken rows", "gold and old", "new"],
-            (
-                [" ".join(row["text"].split())[:_SHOWN_CHARACTERS], spell(row["gold"]), spell(row["new"])]
-                for row in broken
-            ),
+            ([shorten(row["text"]), spell(row["gold"]), spell(row["new"])] for row in broken),
             figures=False,
         )
 
@@ -130,4 +134,6 @@ def _verdict(figures: dict[str, Any], max_drop: float | None) -> str:
     }[figures["verdict"]]
     if max_drop is not None:
         found += f", and a drop of more than {max_drop:g} is {'not ' * (not figures['passed'])}ruled out"
+    if "coverage" in figures["new"]:
+        found += ". That is by their best guesses on all rows, so check the coverage too"
     return f"{'Passed' if figures['passed'] else 'Refused'}. {found}."

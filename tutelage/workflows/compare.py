@@ -1,5 +1,6 @@
 """Scores two students on the same rows, and says whether the new one may replace the old."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tutelage.workflows.scoring import ScoredRows
+from tutelage.workflows.scoring import ScoredRows, seen_as
 from tutelage_core.data.labels import label_key
 from tutelage_core.errors import UsageError
 from tutelage_core.metrics import check_metric, default_metric
@@ -19,6 +20,8 @@ from tutelage_core.tables import Source, TableOptions
 from tutelage_core.tables.sources import find_parts
 from tutelage_core.tables.writing import output_format, write_rows
 from tutelage_core.tasks import Floats, Targets, Task
+
+log = logging.getLogger("tutelage")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def compare(
     figures: dict[str, Any] = {"task": task.kind, "rows": len(gold), "metric": metric}
     answers, abstained = {}, {}
     for name, student in students.items():
+        if seen_as(student.manifest, data, options.table) == "train":
+            log.warning("These rows trained the %s student, which flatters it. Give --data fresh rows.", name)
         logits = student.logits(gold.texts, gold.pairs)
         answers[name], abstained[name] = (
             _in_columns(task, student.task, logits),
@@ -90,9 +95,10 @@ def compare(
 
 def _joint_task(old: Task, new: Task) -> Task:
     """The new student's labels, and behind them those that only the old one has."""
-    if (old.kind, old.pairs) != (new.kind, new.pairs):
-        was, now = (task.kind + " on pairs" * task.pairs for task in (old, new))
-        raise UsageError(f"The old student is {was}, and the new one {now}. Compare two of the same task.")
+    if old.form != new.form:
+        raise UsageError(
+            f"The old student is {old.form}, and the new one {new.form}. Compare two of the same task."
+        )
     if new.kind == "regression":
         return new
     keys = set(map(label_key, new.labels))

@@ -3,20 +3,22 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tutelage.workflows.scoring import ScoredRows
+from tutelage.workflows.scoring import ScoredRows, seen_as
 from tutelage_core.data.labels import label_key, list_labels
 from tutelage_core.errors import DataError, UsageError
+from tutelage_core.metrics.quality import same_rows
 from tutelage_core.metrics.rules import Evidence, with_rule
 from tutelage_core.storage import atomic
-from tutelage_core.student.bundle import FILES, Bundle, find_bundle, open_bundle, write_manifest
+from tutelage_core.student.bundle import FILES, find_bundle, open_bundle, write_manifest
 from tutelage_core.student.card import write_card
 from tutelage_core.student.runtime import Student
-from tutelage_core.tables import Source, TableOptions, content_digest
+from tutelage_core.tables import Source, TableOptions
 from tutelage_core.tasks import Aim, Floats, Rule, Targets, Task
 from tutelage_trainer.distill.report import write_rule_report
 
@@ -62,7 +64,7 @@ def threshold(
     label = promise.label and _own_label(old, promise.label, label_map)
     _check_out(out)
     rows = ScoredRows.read(data, old, table, label_map, bundle.manifest.columns)
-    _check_unseen(bundle, data, table)
+    _check_unseen(seen_as(bundle.manifest, data, table))
     logits = Student(bundle, 1).logits(rows.gold.texts, rows.gold.pairs)
     rows.doubt_matching(logits)
 
@@ -90,7 +92,7 @@ def threshold(
 def _figures(task: Task, rule: Rule, logits: Floats, targets: Targets) -> dict[str, float]:
     """What the rule is about, of the answers that `task` gives."""
     answers, answered = task.decide(logits), ~task.abstains(logits)
-    right = (answers == targets).reshape(len(targets), -1).all(axis=1) & answered
+    right = same_rows(answers, targets) & answered
     if rule.label is None:
         return {
             "accuracy": int(right.sum()) / max(int(answered.sum()), 1),
@@ -124,7 +126,11 @@ def _own_label(task: Task, typed: str, label_map: Mapping[str, str]) -> str:
     key = label_key(mapped.get(label_key(typed), typed))
     found = [typed] if typed in task.labels else [label for label in task.labels if label_key(label) == key]
     if not found:
-        raise UsageError(f"This student has no label {typed!r}. It has {list_labels(task.labels)}.")
+        # The nearest first, since a long list is cut.
+        nearest = sorted(
+            task.labels, key=lambda label: -SequenceMatcher(None, key[:200], label_key(label)).ratio()
+        )
+        raise UsageError(f"This student has no label {typed!r:.80}. It has {list_labels(nearest, 10)}.")
     return found[0]
 
 
@@ -140,18 +146,13 @@ def _check_out(out: Path) -> None:
         )
 
 
-def _check_unseen(bundle: Bundle, data: Source, table: TableOptions) -> None:
-    try:
-        digest = content_digest(data, table, labels=True)
-    except DataError:  # a pipe, which has been read
-        return
-    inputs = bundle.manifest.provenance.get("config", {}).get("inputs", {})
-    if digest == inputs.get("train"):
+def _check_unseen(seen: str | None) -> None:
+    if seen == "train":
         raise DataError(
             "These rows trained the student, so a promise made on them would not hold on new ones. "
             "Give --data rows that it has not seen."
         )
-    if digest == inputs.get("dev"):
+    if seen == "dev":
         log.warning(
             "These dev rows also chose the student, which flatters it a little. Fresh rows are safer."
         )

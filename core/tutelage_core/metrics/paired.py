@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from tutelage_core.metrics.quality import same_rows, score_answers
+from tutelage_core.metrics.quality import Z, bootstrap, same_rows, score_answers
 from tutelage_core.tasks import Targets
 
-_Z = 1.959963984540054
 _RESAMPLES, _RESAMPLED_ROWS = 1000, 5000
 
 
@@ -18,14 +17,10 @@ def difference_interval(name: str, old: Targets, new: Targets, targets: Targets)
     if name == "accuracy":
         was, now = same_rows(old, targets), same_rows(new, targets)
         gained, lost = ((int(moved.sum()) + 1) / (rows + 2) for moved in (now & ~was, was & ~now))
-        half = _Z * float(np.sqrt((gained + lost - (gained - lost) ** 2) / (rows + 2)))
+        half = Z * float(np.sqrt((gained + lost - (gained - lost) ** 2) / (rows + 2)))
         return [max(gained - lost - half, -1.0), min(gained - lost + half, 1.0)]
 
     def difference(draw: Targets) -> float:
         return score_answers(name, new[draw], targets[draw]) - score_answers(name, old[draw], targets[draw])
 
-    # Of many rows a part is drawn, whose wider spread is then scaled back.
-    random, size = np.random.default_rng(0), min(rows, _RESAMPLED_ROWS)
-    found = [difference(random.integers(rows, size=size)) for _ in range(_RESAMPLES)]
-    spread = (np.quantile(found, [0.025, 0.975]) - np.median(found)) * np.sqrt(size / rows)
-    return [float(end) for end in difference(np.arange(rows)) + spread]
+    return bootstrap(difference, rows, _RESAMPLES, _RESAMPLED_ROWS)

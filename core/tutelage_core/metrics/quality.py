@@ -1,5 +1,6 @@
 """A model's answers against gold. Shares run from 0 to 1, and no figure is NaN."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ METRICS: dict[TaskKind, tuple[str, ...]] = {
     "multi_label": ("micro_f1", "macro_f1", "accuracy"),
     "regression": ("pearson", "spearman", "r2"),
 }
+Z = 1.959963984540054  # the standard deviations that hold 95%
 _RESAMPLES, _RESAMPLED_ROWS = 200, 2000
 _SKEW = 5  # the largest class over the smallest
 
@@ -122,11 +124,8 @@ def interval(name: str, answers: Targets, targets: Targets) -> list[float]:
     score, rows = score_answers(name, answers, targets), len(targets)
     if name == "accuracy":
         return _wilson(score, rows)
-    # Of many rows a part is drawn, whose wider spread is then scaled back.
-    draws = np.random.default_rng(0).integers(rows, size=(_RESAMPLES, min(rows, _RESAMPLED_ROWS)))
-    scores = [score_answers(name, answers[draw], targets[draw]) for draw in draws]
-    low, high = score + (np.quantile(scores, [0.025, 0.975]) - np.median(scores)) * np.sqrt(
-        draws.shape[1] / rows
+    low, high = bootstrap(
+        lambda draw: score_answers(name, answers[draw], targets[draw]), rows, _RESAMPLES, _RESAMPLED_ROWS
     )
     if name.endswith("f1"):  # a few rows that are all right are all right in every resample too
         least = _wilson(score, max(rows, int(targets.sum()) if targets.ndim == 2 else 0))
@@ -134,8 +133,17 @@ def interval(name: str, answers: Targets, targets: Targets) -> list[float]:
     return [float(low), float(min(high, 1))]
 
 
+def bootstrap(figure: Callable[[Targets], float], rows: int, resamples: int, most_rows: int) -> list[float]:
+    """The seeded 95% interval of a figure, which takes the places of the rows that it is to count."""
+    # Of many rows a part is drawn, whose wider spread is then scaled back.
+    random, size = np.random.default_rng(0), min(rows, most_rows)
+    found = [figure(random.integers(rows, size=size)) for _ in range(resamples)]
+    spread = (np.quantile(found, [0.025, 0.975]) - np.median(found)) * np.sqrt(size / rows)
+    return [float(end) for end in figure(np.arange(rows)) + spread]
+
+
 def _wilson(share: float, rows: int) -> list[float]:
     """The 95% interval, which unlike the normal one holds for few rows and near 100%."""
-    spread = 1.959963984540054**2 / rows
+    spread = Z**2 / rows
     half = float(np.sqrt(spread * share * (1 - share) + spread**2 / 4))
     return [min(max((share + spread / 2 + side) / (1 + spread), 0.0), 1.0) for side in (-half, half)]

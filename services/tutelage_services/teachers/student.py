@@ -30,9 +30,10 @@ class StudentTeacher(ClassifierTeacher):
         """The student that now stands at this one's path, once it has shown that it can take over."""
         new = StudentTeacher(self.path, self._options)
         ours, theirs = self.description.task, new.description.task
-        if (ours.kind, ours.pairs) != (theirs.kind, theirs.pairs):
-            was, now = (task.kind + " on pairs" * task.pairs for task in (ours, theirs))
-            raise ModelError(f"The new student is {now}, and callers expect {was}. Serve it apart.")
+        if ours.form != theirs.form:
+            raise ModelError(
+                f"The new student is {theirs.form}, and callers expect {ours.form}. Serve it apart."
+            )
         texts = ["", " ".join(new.vocabulary()[:100])]
         for answer in new.answer(new.read(texts, texts if theirs.pairs else None, None), False):
             if isinstance(answer, TutelageError):
