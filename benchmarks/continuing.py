@@ -1,6 +1,6 @@
 """What `--init-from` on the rows of new labels alone does to the old labels.
 
-    python benchmarks/continuing.py TRAIN TEST --new 7 --out DIR [--labels 12] [--student NAME] [--runs old ...]
+    python benchmarks/continuing.py TRAIN TEST --new 7 --out DIR [--labels 12] [--runs old ...]
 
 The labels are shuffled; of the first `--labels`, the first `--new` are kept from the old student.
 With "mixed text", half of the new labels' rows are gold, and the rest hide unlabeled among the old text.
