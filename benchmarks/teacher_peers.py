@@ -3,7 +3,7 @@
 Infinity needs older libraries than Tutelage, so the peers get an environment of their own:
 
     python -m venv peers && peers/bin/pip install "infinity-emb[torch,server]" mosec onnxruntime
-    peers/bin/pip install openvino nncf && peers/bin/opt_in_out --opt_out
+    peers/bin/pip install openvino nncf "tokenizers<1" && peers/bin/opt_in_out --opt_out
     python benchmarks/teacher_peers.py --data data --peers peers
 """
 
