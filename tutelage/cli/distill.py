@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from tutelage.cli.flags import flags
+from tutelage.cli.printing import print_table
 from tutelage.workflows.options import DistillOptions
 from tutelage_core.tables.sources import Files
 
@@ -21,18 +22,10 @@ def distill(**given: Any) -> None:
 
 
 def print_summary(result: "DistillResult") -> None:
-    from rich import box
-    from rich.table import Column, Table
-
     from tutelage_core.progress import PlainConsole
     from tutelage_trainer.distill.summary import table
 
-    console = PlainConsole()
     if rows := table(result.metrics):
-        columns = (Column(name, justify="left" if name == "model" else "right") for name in rows[0])
-        grid = Table(*columns, box=box.SIMPLE_HEAD)
-        for row in rows:
-            grid.add_row(*row.values())
-        console.print(grid)
+        print_table(list(rows[0]), (list(row.values()) for row in rows))
     for note in result.metrics["notes"]:
-        console.print(note, soft_wrap=True)
+        PlainConsole().print(note, soft_wrap=True)
