@@ -182,3 +182,12 @@ def test_a_cluster_that_is_down_fails_at_once(monkeypatch):
         monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{closed.getsockname()[1]}")
         with pytest.raises(UsageError, match="No Ray cluster answers"), ray_session():
             pass
+
+
+def test_a_ray_that_cannot_start_is_a_plain_error(tmp_path):
+    (tmp_path / "a.txt").write_text("a fine film\n")
+    student = Path(__file__).parents[1] / "frozen" / "bundles-v1" / "bow"
+    arguments = ["predict", student, tmp_path / "a.txt", "--out", tmp_path / "out", "--engine", "ray"]
+    env = os.environ | {"RAY_ADDRESS": "", "RAY_TMPDIR": str(tmp_path / ("too-long-for-a-socket" * 6))}
+    done = subprocess.run([sys.executable, "-m", "tutelage", *arguments], env=env, capture_output=True)
+    assert done.returncode and b"Ray did not start" in done.stderr and b"Traceback" not in done.stderr

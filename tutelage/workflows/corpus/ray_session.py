@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from tutelage_core.errors import UsageError
+from tutelage_core.errors import TutelageError, UsageError
 
 
 @contextmanager
@@ -36,6 +36,11 @@ def ray_session() -> Iterator[None]:
             ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except ConnectionError as error:
         raise _no_cluster(address) from error
+    except Exception as error:  # Ray raises the bare class when its start times out on a busy machine
+        ray.shutdown()
+        raise TutelageError(
+            f"Ray did not start ({error}). Run the same command again, or leave --engine out."
+        ) from error
     try:
         yield
     finally:
