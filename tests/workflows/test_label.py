@@ -17,7 +17,7 @@ from tests.fake_engine import FakeEngine, expected
 from tests.servers import serve_engine, until
 from tutelage.workflows import label as workflow
 from tutelage.workflows.corpus.labellers import open_local
-from tutelage.workflows.corpus.parts import Corpus, Reading
+from tutelage.workflows.corpus.parts import Corpus, Cutting
 from tutelage.workflows.label import LabelJob, label
 from tutelage.workflows.options import TeacherOptions
 from tutelage_core.data.labeled import LabeledSet, part_path
@@ -156,7 +156,7 @@ def test_changed_input_is_refused_until_overwrite(url, corpus, out):
 
 @pytest.mark.parametrize("edited", [TEXTS[:96], [*TEXTS, "more"], ["other", *TEXTS[1:]]])
 def test_input_edited_during_the_job_is_noticed(corpus, edited):
-    surveyed = Corpus(Reading([corpus], TableOptions(), False, 16))
+    surveyed = Corpus(Cutting([corpus], TableOptions(), False, 16))
     corpus.write_text("\n".join(edited) + "\n", encoding="utf-8")
     with pytest.raises(DataError, match="changed while"):
         list(surveyed.parts({0, 6}))

@@ -15,7 +15,7 @@ from tutelage.workflows.corpus import job as corpus_job
 from tutelage.workflows.corpus.bad_rows import recorded, recording
 from tutelage.workflows.corpus.inputs import input_files
 from tutelage.workflows.corpus.labellers import PartLabeller
-from tutelage.workflows.corpus.parts import PART_BYTES, Corpus, Reading
+from tutelage.workflows.corpus.parts import PART_BYTES, Corpus, Cutting
 from tutelage.workflows.corpus.tally import Tally
 from tutelage.workflows.corpus.workers import Count
 from tutelage_core.data.labeled import (
@@ -82,11 +82,11 @@ class PartWork:
         layout = Layout(self.command, corpus_job.RECORD, tuple(self.outputs))
         begun = None if job.overwrite else stored_config(job.out, layout)
         part_bytes = PART_BYTES if begun is None or "starts" in begun else None
-        reading = Reading(
+        cutting = Cutting(
             files, job.table, pairs, job.part_rows, part_bytes, job.keep, job.bad_rows == "skip"
         )
         with recording(skipped) as record:
-            self._corpus = corpus = Corpus(reading, record)
+            self._corpus = corpus = Corpus(cutting, record)
         even = corpus.starts == list(range(0, corpus.rows, job.part_rows))
         starts = None if even else tuple(corpus.starts)
         self._manifest = manifest = LabeledManifest(

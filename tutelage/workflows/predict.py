@@ -25,8 +25,9 @@ from tutelage_core.runtime import usable_cores
 from tutelage_core.student.bundle import Bundle, open_bundle
 from tutelage_core.tables import TableOptions
 from tutelage_core.tables.batches import read_batches
+from tutelage_core.tables.records import Rows
 from tutelage_core.tables.sources import Files, find_parts
-from tutelage_core.tables.writing import Rows, output_format, write_rows
+from tutelage_core.tables.writing import output_format, write_rows
 
 log = logging.getLogger("tutelage")
 

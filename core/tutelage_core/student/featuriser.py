@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from tutelage_core.options import Split
 from tutelage_core.student.id_rows import ID_BYTES, IdRows
 from tutelage_core.student.id_rows import Ids as Ids
-from tutelage_core.student.kernels.reader import Lexicon, Reader, Reading
+from tutelage_core.student.kernels.reader import Found, Lexicon, Reader
 from tutelage_core.student.texts import Texts, as_texts, batches
 from tutelage_core.student.words import MASKS, UNKNOWN, Memo, find_words, fold, scan_words, split_words
 
@@ -122,10 +122,10 @@ class Featuriser:
         """How many `words` the texts have in all, and how many of those the vocabulary lacks."""
         total = unknown = 0
         for (batch,) in batches([as_texts(texts)]):
-            reading = self._try(batch, self.max_words, self.max_words)
-            others = [word for row in reading.given_up for word, _ in self.words(batch[row])]
-            total += reading.words + len(others)
-            unknown += reading.unknown_words + sum(word not in self._ids for word in others)
+            found = self._try(batch, self.max_words, self.max_words)
+            others = [word for row in found.given_up for word, _ in self.words(batch[row])]
+            total += found.words + len(others)
+            unknown += found.unknown_words + sum(word not in self._ids for word in others)
         return total, unknown
 
     def pack_by_rules(self, text: str, max_words: int, wanted: int) -> bytes:
@@ -135,15 +135,15 @@ class Featuriser:
                 return b"".join(map(self._stretches.__getitem__, text.split()))[: wanted * ID_BYTES]
         return self._pack_long(text, max_words, wanted)
 
-    def _try(self, batch: Texts, max_words: int, wanted: int) -> Reading:
+    def _try(self, batch: Texts, max_words: int, wanted: int) -> Found:
         return self._reader.read(batch, _reach(max_words), wanted)
 
     def _read(self, batch: Texts, max_words: int, wanted: int) -> IdRows:
-        reading = self._try(batch, max_words, wanted)
-        if not reading.given_up:
-            return reading.rows
-        packed = reading.rows.packed()
-        for row in reading.given_up:
+        found = self._try(batch, max_words, wanted)
+        if not found.given_up:
+            return found.rows
+        packed = found.rows.packed()
+        for row in found.given_up:
             packed[row] = self.pack_by_rules(batch[row], max_words, wanted)
         return IdRows.of(packed)
 

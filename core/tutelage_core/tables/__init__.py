@@ -4,7 +4,8 @@
 opens each part as a table, with a module for each format. `headers`, `columns` and `headerless` say which
 cells are text and label, and `reading` joins them. docs/data.md states the principles that they follow.
 
-A corpus is read faster by `batches`. `kept` puts new fields beside a batch's own, and `writing` writes them.
+A corpus is read faster by `batches`. `kept` puts new fields beside a batch's own, and `writing` writes them
+with the help of `json_text` and `arrow_columns`.
 """
 
 from tutelage_core.tables.ernie import ErnieFolder, read_vocabulary

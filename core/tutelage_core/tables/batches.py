@@ -9,13 +9,13 @@ from typing import Any
 
 from tutelage_core.errors import DataError
 from tutelage_core.tables import limits
+from tutelage_core.tables.arrow_columns import blank_table
 from tutelage_core.tables.json_lines import read_blocks, reads_in_blocks
 from tutelage_core.tables.parquet import arrow_tables
 from tutelage_core.tables.reading import distinct_names, open_tables, row_of
 from tutelage_core.tables.records import BadRowError, Batch, Request, Row, Table
 from tutelage_core.tables.sources import Files
 from tutelage_core.tables.streams import STDIN, UNDECODED, not_text
-from tutelage_core.tables.writing import blank_table
 from tutelage_core.terminal import printable
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from tutelage_core.tables.records import Batch
-from tutelage_core.tables.writing import Rows, arrow_table, blank_table, json_line
+from tutelage_core.tables.arrow_columns import arrow_table, blank_table
+from tutelage_core.tables.json_text import json_line
+from tutelage_core.tables.records import Batch, Rows
 
 Fields = dict[str, Any]
 

@@ -10,6 +10,8 @@ from tutelage_core.column_names import ColumnNames
 from tutelage_core.errors import DataError
 from tutelage_core.options import option
 
+# What a writer takes: a list of mappings, an Arrow table, or the finished bytes of JSON Lines.
+Rows = Any
 # A file, glob, folder, hf:// address or "-"; a list of those; or rows: a list or a data frame.
 Source = str | os.PathLike[str] | Iterable[Any]
 

@@ -2,27 +2,23 @@
 
 import csv
 import io
-import json
-import math
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from tutelage_core.errors import DataError, UsageError
 from tutelage_core.storage import atomic
+from tutelage_core.tables.arrow_columns import ArrowColumns, arrow_table, names_in, widened
 from tutelage_core.tables.cells import runs_as_formula
+from tutelage_core.tables.json_text import as_string, escaped_lines, finite, json_line
+from tutelage_core.tables.records import Rows
 from tutelage_core.tables.streams import PACKINGS, extension
 from tutelage_core.terminal import printable
-
-# A list of mappings, or an Arrow table. For JSON Lines also the finished lines, as bytes.
-Rows = Any
 
 FORMATS = {
     ".jsonl": "jsonl",
@@ -38,8 +34,6 @@ _ROW_GROUP_BYTES = 16 << 20
 _XLSX_ROWS, _XLSX_CHARACTERS = 1_048_576, 32_767
 # What XML cannot hold, and what would be read as the escape for it.
 _XLSX_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
-# Some readers of lines break at U+0085, U+2028 and U+2029, and a terminal obeys the others.
-_JSON_ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 
 def output_format(out: Path | None, chosen: str | None = None) -> str:
@@ -102,53 +96,10 @@ def _send(text: str | bytes, stream: IO[bytes]) -> None:
         stream.flush()
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
-
-
-def _json(value: Any) -> str:
-    try:
-        text = _encode(value)
-    except ValueError:  # a kept cell is NaN, which JSON lacks
-        text = _encode(_finite(value))
-    return text if text.isascii() and "\x7f" not in text else _escaped(text)
-
-
-def json_line(row: Mapping[str, Any]) -> bytes:
-    return (_json(row) + "\n").encode(errors="backslashreplace")
-
-
-def _escaped(text: str) -> str:
-    return _JSON_ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
-def _escaped_lines(lines: bytes) -> bytes:
-    """Looks for the characters' bytes first, which is a hundred times faster than the pattern."""
-    import numpy as np
-
-    codes = np.frombuffer(lines, np.uint8)
-    two, three = np.flatnonzero(codes == 0xC2), np.flatnonzero(codes == 0xE2)
-    breaks = (codes[three + 1] == 0x80) & (codes[three + 2] | 1 == 0xA9)
-    places = np.concatenate([two[codes[two + 1] < 0xA0], three[breaks]]).tolist()
-    pieces, start = [], 0
-    for at in sorted(places):
-        end = at + (2 if lines[at] == 0xC2 else 3)
-        pieces += [lines[start:at], _escaped(lines[at:end].decode()).encode()]
-        start = end
-    return b"".join([*pieces, lines[start:]]).replace(b"\x7f", b"\\u007f")
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def _write_jsonl(batches: Iterable[Rows], stream: IO[bytes]) -> None:
     for batch in batches:
         ready = isinstance(batch, bytes)
-        _send(_escaped_lines(batch) if ready else b"".join(map(json_line, _mappings(batch))), stream)
+        _send(escaped_lines(batch) if ready else b"".join(map(json_line, _mappings(batch))), stream)
 
 
 def _mappings(batch: Rows) -> list[dict[str, Any]]:
@@ -159,7 +110,7 @@ def _with_columns(batches: Iterable[Rows]) -> Iterator[tuple[list[str], list[dic
     """The first batch fixes the columns."""
     names: list[str] = []
     for batch in batches:
-        present = _names(batch)
+        present = names_in(batch)
         names = names or list(present)
         if late := present.keys() - set(names):
             raise DataError(
@@ -168,10 +119,6 @@ def _with_columns(batches: Iterable[Rows]) -> Iterator[tuple[list[str], list[dic
             )
         if names:
             yield names, _mappings(batch)
-
-
-def _names(batch: Rows) -> dict[str, None]:
-    return dict.fromkeys(chain.from_iterable(batch) if isinstance(batch, list) else batch.column_names)
 
 
 def _write_csv(batches: Iterable[Rows], stream: IO[bytes], separator: str = ",") -> None:
@@ -199,7 +146,7 @@ def _write_xlsx(batches: Iterable[Rows], stream: IO[bytes]) -> None:
     sheet.freeze_panes = "A2"
 
     def cell(value: Any, row: int) -> Any:
-        value = _finite(_spreadsheet_cell(value))
+        value = finite(_spreadsheet_cell(value))
         if not isinstance(value, str) and not (isinstance(value, int) and abs(value) >= 10**15):
             return value
         # A spreadsheet would round a longer number, such as an id.
@@ -233,11 +180,7 @@ def _spreadsheet_cell(value: Any) -> Any:
         return value
     if isinstance(value, list) and all(isinstance(item, str) and not {*item} & {*",;|"} for item in value):
         value = ",".join(value)
-    return _as_string(value)
-
-
-def _as_string(value: Any) -> str:
-    return _json(value) if isinstance(value, list | dict) else str(value)
+    return as_string(value)
 
 
 def _write_parquet(batches: Iterable[Rows], stream: IO[bytes], example: dict[str, Any], folder: Path) -> None:
@@ -267,63 +210,6 @@ def _write_parquet(batches: Iterable[Rows], stream: IO[bytes], example: dict[str
                         group = []
     except (pa.ArrowException, UnicodeError) as error:
         raise DataError(f"The rows do not fit Parquet ({error}). Write JSON Lines or CSV.") from error
-
-
-def arrow_table(batch: Rows) -> Any:
-    import pyarrow as pa
-
-    def column(values: list[Any]) -> Any:
-        try:
-            array = pa.array(values)
-            return pa.nulls(len(array)) if array.type == pa.struct([]) else array  # Parquet has no `{}`
-        except (pa.ArrowException, OverflowError):  # a column of several types
-            return pa.array([None if value is None else _as_string(value) for value in values])
-
-    if not isinstance(batch, list):
-        return batch
-    return pa.table({name: column([row.get(name) for row in batch]) for name in _names(batch)})
-
-
-def blank_table(names: Iterable[str]) -> Any:
-    return arrow_table([dict.fromkeys(names)]).slice(0, 0)
-
-
-class ArrowColumns:
-    """Finds for each column a type that holds the values of all the tables that it has seen."""
-
-    def __init__(self) -> None:
-        self._seen: dict[str, list[Any]] = defaultdict(list)
-
-    def see(self, table: Any) -> None:
-        for field in table.schema:
-            self._seen[field.name] += [field] * (field not in self._seen[field.name])
-
-    def schema(self) -> Any:
-        import pyarrow as pa
-
-        def widest(fields: list[Any]) -> Any:
-            try:
-                schemas = [pa.schema([each]) for each in fields]
-                return pa.unify_schemas(schemas, promote_options="permissive")[0].with_nullable(True)
-            except pa.ArrowException:
-                return fields[0].with_type(pa.string()).with_nullable(True)
-
-        return pa.schema(map(widest, self._seen.values()))
-
-
-def widened(table: Any, schema: Any) -> Any:
-    import pyarrow as pa
-
-    def column(field: Any) -> Any:
-        values = table[field.name] if field.name in table.schema.names else pa.nulls(len(table))
-        try:
-            return values.cast(field.type)
-        except pa.ArrowException as error:
-            raise DataError(
-                f"Column {field.name!r} does not fit Parquet ({error}). Write JSON Lines or CSV."
-            ) from error
-
-    return pa.table(list(map(column, schema)), schema=schema)
 
 
 _TEXT_WRITERS: dict[str, Callable[[Iterable[Rows], IO[bytes]], None]] = {

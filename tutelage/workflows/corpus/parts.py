@@ -19,16 +19,16 @@ from tutelage_core.data.labeled import COLUMNS, Part
 from tutelage_core.errors import DataError
 from tutelage_core.progress import progress
 from tutelage_core.tables import TableOptions
+from tutelage_core.tables.arrow_columns import ArrowColumns, arrow_table, widened
 from tutelage_core.tables.batches import read_batches
 from tutelage_core.tables.kept import free_names
 from tutelage_core.tables.records import Batch, Request
-from tutelage_core.tables.writing import ArrowColumns, arrow_table, widened
 
 PART_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
-class Reading:
+class Cutting:
     files: list[Path]
     table: TableOptions
     pairs: bool
@@ -94,15 +94,15 @@ class Corpus:
     """`record` takes the messages of skipped rows."""
 
     def __init__(
-        self, reading: Reading, record: Callable[[Sequence[str]], None] = lambda skipped: None
+        self, cutting: Cutting, record: Callable[[Sequence[str]], None] = lambda skipped: None
     ) -> None:
-        self._reading = reading
+        self._cutting = cutting
         self._digests: list[bytes] = []
         self.starts: list[int] = []
         self.rows = 0
         columns, kinds = ArrowColumns(), {}
         with progress("Checking the input", None) as advance:
-            for part in reading.parts(record):
+            for part in cutting.parts(record):
                 self._digests.append(_digest(part))
                 self.starts.append(part.first_row)
                 self.rows += len(part.texts)
@@ -117,7 +117,7 @@ class Corpus:
         self._schema = _one_schema(columns, kinds.values())
 
     def parts(self, wanted: Set[int]) -> Iterator[Part]:
-        for part, digest in zip_longest(self._reading.parts(), self._digests):
+        for part, digest in zip_longest(self._cutting.parts(), self._digests):
             if part is None or _digest(part) != digest:
                 raise DataError(
                     "The input changed while it was being labelled. "

@@ -16,9 +16,9 @@ from tutelage_core.errors import UsageError
 from tutelage_core.student.bundle import Bundle
 from tutelage_core.student.explanation import Reading, explain
 from tutelage_core.student.scoring import Scorer
+from tutelage_core.tables.arrow_columns import arrow_table
 from tutelage_core.tables.kept import Fields, beside
-from tutelage_core.tables.records import Batch, Request, TableOptions
-from tutelage_core.tables.writing import Rows, arrow_table
+from tutelage_core.tables.records import Batch, Request, Rows, TableOptions
 from tutelage_core.tasks import Floats, Task
 
 

@@ -4,7 +4,6 @@ A receipt is written before its output gets its name, so no kill can leave a who
 """
 
 import json
-import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -13,7 +12,7 @@ from pydantic import TypeAdapter
 
 from tutelage.workflows.corpus.tally import Tally
 from tutelage_core.errors import DataError
-from tutelage_core.storage import check_format
+from tutelage_core.storage import check_format, crc32_of
 from tutelage_trainer.runs.folder import write_json
 
 FORMAT_VERSION = 1
@@ -32,10 +31,7 @@ class Stamp:
     @classmethod
     def of(cls, path: Path) -> Self:
         try:
-            status, checksum = path.stat(), 0
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    checksum = zlib.crc32(block, checksum)
+            status, checksum = path.stat(), crc32_of(path)
         except OSError as error:
             raise DataError(f"Could not read {path}: {error.strerror}.") from error
         return cls(status.st_size, checksum, status.st_mtime_ns, status.st_ctime_ns)

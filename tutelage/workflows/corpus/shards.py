@@ -20,8 +20,8 @@ from tutelage_core.errors import DataError, ModelError, UsageError
 from tutelage_core.storage import atomic, sweep
 from tutelage_core.student.bundle import Bundle, open_bundle
 from tutelage_core.tables.batches import read_batches
-from tutelage_core.tables.records import Batch
-from tutelage_core.tables.writing import Rows, write_file
+from tutelage_core.tables.records import Batch, Rows
+from tutelage_core.tables.writing import write_file
 
 log = logging.getLogger("tutelage")
 

@@ -28,7 +28,7 @@ class Lexicon(NamedTuple):
     last_start: int
 
 
-class Reading(NamedTuple):
+class Found(NamedTuple):
     rows: IdRows
     given_up: list[int]  # these rows are empty, and not counted
     words: int
@@ -51,7 +51,7 @@ class Reader:
             fill(record.address, of_parts, len(table.ids))
         self._workers = Pool(partial(_Worker, lookup))
 
-    def read(self, batch: Texts, reach: int, limit: int) -> Reading:
+    def read(self, batch: Texts, reach: int, limit: int) -> Found:
         """`batch` is one of `texts.batches`, so a row that does not fit the buffer stands alone."""
         worker, rows, reach = self._workers.take(), len(batch), min(reach, _CAPACITY - 1)
         assert rows <= BATCH_ROWS
@@ -64,14 +64,14 @@ class Reader:
             worker.text[: len(text)] = text
         total = self._run(worker, rows, not isinstance(batch, Utf8), reach, limit)
         words, unknown_words, given_up, _ = worker.counts
-        reading = Reading(
+        found = Found(
             IdRows(worker.work.ids[:total].copy(), worker.work.id_ends[:rows].copy()),
             np.flatnonzero(worker.work.given_up[:rows]).tolist() if given_up else [],
             words,
             unknown_words,
         )
         self._workers.give_back(worker)
-        return reading
+        return found
 
     def pack_one(self, text: str, reach: int, limit: int) -> bytes | None:
         """`read` with the least overhead. None when the row is given up."""
