@@ -8,7 +8,6 @@ import re
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -131,8 +130,10 @@ class Featuriser:
     def pack_by_rules(self, text: str, max_words: int, wanted: int) -> bytes:
         """Up to `wanted` ids from as much of the text as is read for `max_words`, without the kernel."""
         if len(text) <= 8 * max_words:
-            with suppress(_LongStretch):
+            try:
                 return b"".join(map(self._stretches.__getitem__, text.split()))[: wanted * ID_BYTES]
+            except _LongStretch:
+                pass
         return self._pack_long(text, max_words, wanted)
 
     def _try(self, batch: Texts, max_words: int, wanted: int) -> Found:

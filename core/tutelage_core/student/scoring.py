@@ -75,6 +75,9 @@ class Scorer:
         return self._in_batches(work, sides, "logits")
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
+        one = type(texts) is list and len(texts) == 1 and type(texts[0]) is str
+        if one and pairs is None and not self._task.pairs:  # a shortcut past the checks of a batch
+            return self.network.run("logits", ((self._featuriser.pack_one(*texts),),))
         return self._run("logits", self._sides(texts, pairs))
 
     def features(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:

@@ -66,7 +66,7 @@ def _is_inert(character: str) -> bool:
 
 def encode(text: str) -> bytes:
     """Python's text may hold half of a surrogate pair, which UTF-8 has no place for."""
-    return text.encode(errors="surrogatepass")
+    return text.encode("utf-8", "surrogatepass")
 
 
 def _kinds(folded: str) -> bytes:

@@ -35,15 +35,17 @@ class CompiledNetwork:
         (self._run,) = compiled(kernel, "run_cnn" if manifest.student == "cnn" else "run_bag")
         labels, width = weights["output.weight"].shape
         self.widths = {"logits": labels, "features": width}
-        self._workers = Pool(partial(_Worker, _model(weights), manifest.max_length))
+        self._workers = Pool(partial(_Worker, _model(weights), manifest.max_length, self.widths))
 
     def run(self, output: str, sides: Sequence[Sequence[bytes]]) -> Floats:
         if len(sides[0]) != 1:
             return self.run_rows(output, [IdRows.of(side) for side in sides])
         worker = self._workers.take()
-        for (packed, ends), (row,) in zip(worker.packed_sides, sides, strict=True):
+        for side, (packed, ends) in enumerate(worker.packed_sides):
+            row = sides[side][0]
             packed[: len(row)], ends[0] = row, len(row) // ID_BYTES
-        result = self._call(worker, 1, output).copy()
+        self._call(worker, 1, output)
+        result = worker.results[output][0].copy()
         self._workers.give_back(worker)
         return result
 
@@ -54,31 +56,31 @@ class CompiledNetwork:
             for (ids, ends), side in zip(worker.sides, sides, strict=True):
                 part = side.between(start, stop)
                 ids[: len(part.ids)], ends[: stop - start] = part
-            results[start:stop] = self._call(worker, stop - start, output)
+            self._call(worker, stop - start, output)
+            results[start:stop] = worker.results[output][: stop - start, 0]
         self._workers.give_back(worker)
         return results
 
-    def _call(self, worker: "_Worker", rows: int, output: str) -> Floats:
-        """A view, which the worker's next call overwrites."""
-        columns = self.widths[output]
-        if self._run(worker.record.address, rows, output == "features", columns):
+    def _call(self, worker: "_Worker", rows: int, output: str) -> None:
+        if self._run(worker.record.address, rows, output == "features", self.widths[output]):
             raise ValueError("A row has an id that is no word's, or more words than the student reads.")
-        return worker.results[: rows * columns].reshape(rows, columns)
 
 
 class _Worker:
-    def __init__(self, model: kernel.Model, longest: int) -> None:
+    def __init__(self, model: kernel.Model, longest: int, widths: Mapping[str, int]) -> None:
         first, second = (
             kernel.Side(zeros(max(_IDS, longest), np.int32), zeros(_ROWS, np.int32)) for _ in range(2)
         )
         words = (longest + kernel.STRETCH + 3 * kernel.MARGIN) * bool(model.convolutions)
         mixes = (2 * words + 4 * kernel.GROUP) * model.width
-        self.results = zeros(_ROWS * max(model.width, model.output_width), np.float32)
+        results = zeros(_ROWS * max(model.width, model.output_width), np.float32)
+        # Each row as a table of one row, which is what a call for one text gives.
+        self.results = {name: results[: _ROWS * size].reshape(-1, 1, size) for name, size in widths.items()}
         work = kernel.Work(
             model=model,
             first=first,
             second=second,
-            results=self.results,
+            results=results,
             vectors=zeros(kernel.GROUP * 4 * model.width, np.float32),
             features=zeros(kernel.GROUP * model.width, np.float32),
             logits=zeros(kernel.GROUP * model.output_width, np.float32),
