@@ -109,7 +109,7 @@ class _Worker:
             wanted=zeros(kernel.CHARACTERS, np.int32),
             folded=zeros(_CAPACITY, np.uint8),
             kinds=zeros(_CAPACITY, np.uint8),
-            bounds=zeros(2 * kernel.STRETCH, np.int32),
+            notes=zeros(kernel.NOTE * kernel.STRETCH, np.int64),
         )
         self.record = Record(work)
         # Small pieces of a memoryview cost less than those of an array.

@@ -29,6 +29,7 @@ UNMET, WANTED, ODD, PLAIN, MARK, JOINING_MARK = range(6)
 WORDS, UNKNOWN_WORDS, ROWS_GIVEN_UP, CHARACTERS_WANTED = range(4)
 BEGINNING_BITS = 20
 STRETCH = 64  # words whose slots are fetched together
+NOTE = 5
 
 _UNSETTLED = 64  # words this many bytes from where reading stopped may yet change
 _KEY_BYTES, _ID_MASK = 12, (1 << 24) - 1
@@ -77,7 +78,7 @@ class Work(NamedTuple):
     wanted: Ints
     folded: Bytes
     kinds: Bytes
-    bounds: Ints  # where each word of a stretch begins and ends
+    notes: Longs  # `NOTE` for each word of a stretch: its start and size, its first slot and its key
 
 
 def read(work: Work, first_row: int, rows: int, separated: int, reach: int, limit: int) -> int:
@@ -134,14 +135,21 @@ def _look_up(work: Work, end: int, whole: int, limit: int, first_id: int) -> int
         found, wanted = 0, min(STRETCH, most - count)
         while at < end and found < wanted:
             if work.kinds[at] != SKIPPED:
-                size = _word_size(work.folded[at:], work.kinds[at:])
-                prefetch(table.slots[2 * _home(table, work.folded[at:], size) :])
-                work.bounds[2 * found], work.bounds[2 * found + 1] = at, size
+                word, note = work.folded[at:], work.notes[NOTE * found :]
+                size = _word_size(word, work.kinds[at:])
+                slot, first, rest = (
+                    _home(table, word, size),
+                    _first_bytes(word, size),
+                    _rest_of_key(word, size),
+                )
+                prefetch(table.slots[2 * slot :])
+                note[0], note[1], note[2], note[3], note[4] = at, size, slot, first, rest
                 found, at = found + 1, at + size
             at += work.kinds[at] == SKIPPED
         for index in range(found):
-            word, size = work.folded[work.bounds[2 * index] :], work.bounds[2 * index + 1]
-            entry = table.slots[2 * _find(table, word, size) + 1]
+            note = work.notes[NOTE * index :]
+            word, size = work.folded[note[0] :], note[1]
+            entry = table.slots[2 * _probe(table, word, size, note[2], note[3], note[4]) + 1]
             if entry:
                 ids[count] = entry & _ID_MASK
                 count += 1
@@ -291,6 +299,10 @@ def _longest_part(lookup: Lookup, word: Bytes, size: int) -> int:
 def _find(table: Table, word: Bytes, size: int) -> int:
     """The word's slot, or the empty one that it would take."""
     slot, first, rest = _home(table, word, size), _first_bytes(word, size), _rest_of_key(word, size)
+    return _probe(table, word, size, slot, first, rest)
+
+
+def _probe(table: Table, word: Bytes, size: int, slot: int, first: int, rest: int) -> int:
     while table.slots[2 * slot + 1]:
         same_key = not (table.slots[2 * slot] ^ first | table.slots[2 * slot + 1] & ~_ID_MASK ^ rest)
         if same_key and (size <= _KEY_BYTES or _spells(table.spellings[table.starts[slot] :], word, size)):
