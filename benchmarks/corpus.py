@@ -125,7 +125,9 @@ def profile(student_path, folder):
         print(f"| {name} | {medians[name] - before:.1f} |")
         before = medians[name]
     print(f"| all | {before:.1f} |\n| in memory | {medians['in memory']:.1f} |")
-    print(f"\nThe job runs at {medians['in memory'] / before:.0%} of the in-memory rate.\n")
+    memory, ours = medians["in memory"], medians["filtering and writing"] - medians["scoring"]
+    print(f"\nThe job runs at {memory / before:.0%} of the in-memory rate.")
+    print(f"If filtering and writing cost nothing, it would run at {memory / (before - ours):.0%}.\n")
 
 
 def formats(student_path, data, folder):
