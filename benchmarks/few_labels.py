@@ -60,7 +60,7 @@ def score(task, gold, student):
     if task.kind == "multi_label":
         answers = [[int(label in row) for label in task.labels] for row in answers]
     elif task.kind == "single_label":
-        answers = list(map(task.labels.index, answers))
+        answers = [list(map(str.lower, task.labels)).index(answer.lower()) for answer in answers]
     return 100 * score_answers(METRICS[task.kind][0], np.array(answers), gold.targets)
 
 

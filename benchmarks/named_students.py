@@ -28,6 +28,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("set")
     parser.add_argument("--teacher", required=True)
+    parser.add_argument("--classifier", action="store_true", help="the teacher has the set's labels already")
     parser.add_argument("--llm-url")
     parser.add_argument("--calls", type=int)
     parser.add_argument("--rows", type=int, help="of the scored split that the teacher is asked; else all")
@@ -37,7 +38,8 @@ def main():
     parser.add_argument("--settings", type=json.loads, default={}, help="others than the defaults, as JSON")
     options = parser.parse_args()
     task, train, test = load_set(options.data / options.set, options.split)
-    reach = {"teacher": options.teacher, "labels": list(task.labels), "llm_url": options.llm_url}
+    labels = None if options.classifier else list(task.labels)
+    reach = {"teacher": options.teacher, "labels": labels, "llm_url": options.llm_url}
 
     with ExitStack() as stack:
         if options.teacher == "mock":
@@ -47,6 +49,7 @@ def main():
             reach |= {"teacher": "openai:mock", "llm_url": llm.url}
         settings = {"calls": options.calls, "overwrite": True} | options.settings
         run = distill(out=options.out / options.set, unlabeled=train.texts, **reach, **settings)
+        assert list(map(str.lower, run.student.labels)) == list(map(str.lower, task.labels))
         sample = test.take(np.random.default_rng(0).permutation(len(test))[: options.rows].tolist())
         with open_teacher(TeacherOptions(**reach)) as teacher, open_labeller(teacher) as labeller:
             answers = labeller.label(sample.rows())
