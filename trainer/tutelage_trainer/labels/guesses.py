@@ -23,7 +23,7 @@ def mend_guesses(task: Task, vectors: Floats, guesses: Floats) -> Floats:
     for each in np.unique(classes):
         distances = ((vectors - vectors[surest[classes == each]].mean(axis=0)) ** 2).sum(axis=1)
         mended[:, each] = guesses[:, each] - _CENTRES_TO_NAMES * distances
-    return mended / 2
+    return np.asarray(mended / 2, np.float32)
 
 
 def surer_half(task: Task, logits: Floats) -> list[int]:

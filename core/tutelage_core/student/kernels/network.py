@@ -45,7 +45,7 @@ class CompiledNetwork:
             row = sides[side][0]
             packed[: len(row)], ends[0] = row, len(row) // ID_BYTES
         self._call(worker, 1, output)
-        result = worker.results[output][0].copy()
+        result: Floats = worker.results[output][0].copy()
         self._workers.give_back(worker)
         return result
 
@@ -173,7 +173,7 @@ def _ngrams(weights: Weights) -> kernel.Ngrams:
 def _convolution(weight: Floats, bias: Floats) -> list[Floats]:
     """The layers for the kernel's four mixes of words. Both words of a couple get the second one's bias."""
     left, own, right = np.split(weight, 3, axis=1)
-    parts = (left, (left + own + right) / 2, (left - own + right) / 2, right)
+    parts = np.stack([left, (left + own + right) / 2, (left - own + right) / 2, right])
     return [_layer(part, bias * (at == 1), len(bias)) for at, part in enumerate(parts)]
 
 

@@ -48,7 +48,7 @@ def strongest_words(student: Student, *golds: Gold | None) -> dict[str, list[str
 
     if student.task.kind == "regression":
         return {"higher": top(student.labels[0]), "lower": top(student.labels[0], -1)}
-    return {label: words for label in student.labels if (words := top(label))}
+    return {label: best for label in student.labels if (best := top(label))}
 
 
 def suspects(task: Task, gold: Gold, logits: Floats, *, trained_on: bool) -> list[Suspect]:
