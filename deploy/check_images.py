@@ -2,8 +2,8 @@
 
     make images
 
-The teacher is a tiny one that is trained on the spot. Docker runs the services where it has an engine,
-and `chroots.py` elsewhere. Compose's variables can be set in the environment; `.env` is not read.
+The teacher and the encoder for word vectors are tiny ones, made on the spot. Docker runs the services where
+it has an engine, and `chroots.py` elsewhere. Compose reads its variables from the environment, not `.env`.
 """
 
 import json
@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 from deploy import chroots
 from tests.runs import write_rows
-from tests.tiny_models import build_teacher, reviews
+from tests.tiny_models import build_encoder, build_teacher, reviews
 
 ROOT = Path(__file__).parents[1]
 # Runs in the student's container.
@@ -34,6 +34,7 @@ assert [row["label"] for row in reply["predictions"]] == ["positive", "negative"
 
 def write_data(folder: Path) -> None:
     build_teacher(folder / "teacher")
+    build_encoder(folder / "encoder")
     write_rows(folder / "train.tsv", reviews(60, 1))
     write_rows(folder / "dev.tsv", reviews(100, 2))
     (folder / "unlabeled.txt").write_text("".join(f"{text}\n" for text, _ in reviews(600, 3)))
@@ -56,6 +57,7 @@ def main() -> None:
             "TUTELAGE_DATA": data,
             "TUTELAGE_MODEL": "/data/teacher",
             "TUTELAGE_BUDGET": "8000",
+            "TUTELAGE_DISTILL_FLAGS": "--word-vectors /data/encoder",
             "TUTELAGE_API_KEY": secrets.token_hex(),
             "TUTELAGE_TEACHER_PORT": "0",
             "TUTELAGE_STUDENT_PORT": "0",
