@@ -26,6 +26,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import plain_onnx
+import psutil
 
 from tutelage_core.runtime import usable_cores
 from tutelage_core.tables import TableOptions, read_texts
@@ -77,15 +78,13 @@ class Contender:
     field: str  # of the request, for the texts
     labels: Callable  # reads the label names from a reply
 
-    def time(self, http, texts, per_request):
+    def label(self, http, texts, per_request):
         def ask(start):
             reply = http.post(self.url, json={self.field: texts[start : start + per_request]})
             return self.labels(reply.raise_for_status().json())
 
         with ThreadPoolExecutor(CALLERS) as callers:
-            started = time.perf_counter()
-            labels = np.concatenate(list(callers.map(ask, range(0, len(texts), per_request))))
-            return len(texts) / (time.perf_counter() - started), labels
+            return np.concatenate(list(callers.map(ask, range(0, len(texts), per_request))))
 
 
 class Loop:
@@ -96,11 +95,9 @@ class Loop:
         process = subprocess.Popen(list(map(str, command)), env=os.environ | NO_REPORTS, **pipes)
         self.process, self.names = stack.enter_context(process), names
 
-    def time(self, http, texts, per_request):
-        started = time.perf_counter()
+    def label(self, http, texts, per_request):
         print(json.dumps(texts), file=self.process.stdin, flush=True)
-        labels = np.array([self.names[index] for index in json.loads(self.process.stdout.readline())])
-        return len(texts) / (time.perf_counter() - started), labels
+        return np.array([self.names[index] for index in json.loads(self.process.stdout.readline())])
 
 
 def start_infinity(stack, args, names):
@@ -156,17 +153,28 @@ def start_all(stack, args):
     return contenders
 
 
-def compare(contenders, http, texts, per_request, rounds):
+def cpu_seconds():
+    """Of this process and all that it started. Only one contender works at a time."""
+    this = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (this, *this.children(recursive=True)))
+
+
+def compare(contenders, http, texts, per_request, rounds, clock):
+    def timed(name, rows, clock):
+        started = clock()
+        labels = contenders[name].label(http, rows, per_request)
+        return len(rows) / (clock() - started), labels
+
     few = texts[: max(per_request // 4, 1)]
     pace = {}
     for name, contender in contenders.items():
-        contender.time(http, ["warm up"], 1)
-        pace[name] = contender.time(http, few, per_request)
-    rates = {name: [] for name in contenders if pace[name][0] * HOPELESS > pace["Tutelage fp32"][0]}
+        contender.label(http, ["warm up"], 1)
+        pace[name], _ = timed(name, few, time.perf_counter)
+    rates = {name: [] for name in contenders if pace[name] * HOPELESS > pace["Tutelage fp32"]}
     labels = {}
     for _ in range(rounds):
         for name in rates:
-            rate, labels[name] = contenders[name].time(http, texts, per_request)
+            rate, labels[name] = timed(name, texts, clock)
             rates[name].append(rate)
     medians = {name: statistics.median(each) for name, each in rates.items()}
     for name in contenders:
@@ -175,7 +183,7 @@ def compare(contenders, http, texts, per_request, rounds):
             each = ", ".join(f"{rate:.1f}" for rate in rates[name])
             print(f"  {name}: {medians[name]:.1f} rows/s ({each}), {same:.1%} the same label as fp32")
         else:
-            slower = pace["Tutelage fp32"][0] / pace[name][0]
+            slower = pace["Tutelage fp32"] / pace[name]
             print(f"  {name}: left out, {slower:.1f} times slower than our fp32 on {len(few)} of the rows")
     peers = {name: rate for name, rate in medians.items() if not name.startswith("Tutelage")}
     if in_fp32 := [rate for name, rate in peers.items() if name.endswith("fp32")]:
@@ -193,7 +201,9 @@ def main():
     parser.add_argument("--sentences", type=int, default=872)
     parser.add_argument("--reviews", type=int, default=32)
     parser.add_argument("--rounds", type=int, nargs=2, default=[3, 1], help="on sentences, and on reviews")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; run it on one core")
     args = parser.parse_args()
+    clock = cpu_seconds if args.cpu_time else time.perf_counter
 
     loads = [
         ("sentences", args.data / "sst2" / "dev.tsv", args.sentences, 32),
@@ -206,7 +216,7 @@ def main():
                 continue
             texts = [row.text for row in islice(read_texts(path, TableOptions()), rows)]
             print(f"{len(texts)} {title}, {per_request} a request")
-            compare(contenders, http, texts, per_request, rounds)
+            compare(contenders, http, texts, per_request, rounds, clock)
 
 
 if __name__ == "__main__":
