@@ -89,6 +89,8 @@ class Task:
 
     def answers(self, logits: Floats) -> list[Any]:
         """Per row a label, a list of labels or a value, and None where the model abstains."""
+        if len(logits) == 1 and self.kind == "single_label" and not self.rules:  # a shortcut
+            return [self.labels[logits.argmax()]]
         answers = self.name(self.decide(logits))
         if self.rules:
             for row in np.flatnonzero(self.abstains(logits)).tolist():

@@ -48,6 +48,7 @@ class Featuriser:
         self.vocabulary = vocabulary
         self.max_words = max_words
         self.split = split
+        self._own_reach = _reach(max_words)
         self._ids = {word: index for index, word in enumerate(vocabulary)}
         self.unknown = self._ids["[UNK]" if "[UNK]" in self._ids else UNKNOWN]
         self._ids.update({mask: self.unknown for mask in MASKS if mask not in self._ids})
@@ -95,7 +96,7 @@ class Featuriser:
         ]
 
     def pack_one(self, text: str) -> bytes:
-        row = self._reader.pack_one(text, _reach(self.max_words), self.max_words)
+        row = self._reader.pack_one(text, self._own_reach, self.max_words)
         return self.pack_by_rules(text, self.max_words, self.max_words) if row is None else row
 
     def ids(self, text: str) -> list[int]:

@@ -34,6 +34,9 @@ class StudentGraph:
             return self._call(output, [pad(side) for side in sides])
         return self.run_rows(output, [IdRows.of(side) for side in sides])
 
+    def logits_of_one(self, row: bytes) -> Floats:
+        return self._call("logits", [pad([row])])
+
     def run_rows(self, output: str, sides: Sequence[IdRows]) -> Floats:
         results = np.empty((len(sides[0].ends), self.widths[output]), np.float32)
         lengths = [side.lengths() for side in sides]

@@ -65,6 +65,8 @@ class Student:
         return self.task.scores(self.logits(texts, pairs))
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
+        if pairs is None and type(texts) is list and len(texts) == 1 and type(texts[0]) is str:
+            return self._scorer.logits_of_one(texts[0])
         return self._scorer.logits(*self._sides(texts, pairs))
 
     def features(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:

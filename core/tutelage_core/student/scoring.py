@@ -33,6 +33,9 @@ class Network(Protocol):
 
     def run_rows(self, output: str, sides: Sequence[IdRows]) -> Floats: ...
 
+    def logits_of_one(self, row: bytes) -> Floats:
+        """Of a student that reads no pairs."""
+
 
 class Scored(NamedTuple):
     logits: Floats
@@ -75,10 +78,13 @@ class Scorer:
         return self._in_batches(work, sides, "logits")
 
     def logits(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
-        one = type(texts) is list and len(texts) == 1 and type(texts[0]) is str
-        if one and pairs is None and not self._task.pairs:  # a shortcut past the checks of a batch
-            return self.network.run("logits", ((self._featuriser.pack_one(*texts),),))
         return self._run("logits", self._sides(texts, pairs))
+
+    def logits_of_one(self, text: str) -> Floats:
+        """Most of one text's time is Python's, so this way has as few calls as it can."""
+        if self._task.pairs:
+            check_pairs(True, False)
+        return self.network.logits_of_one(self._featuriser.pack_one(text))
 
     def features(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> Floats:
         return self._run("features", self._sides(texts, pairs))

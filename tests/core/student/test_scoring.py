@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import tutelage_core
 from tutelage_core.errors import FormatError, UsageError
 from tutelage_core.student.bundle import open_bundle
 from tutelage_core.student.graph import StudentGraph
@@ -156,3 +158,15 @@ def test_a_student_needs_no_compiler_and_writes_nothing(tmp_path):
     )
     assert (done.stdout, done.stderr) == ("positive\n", "")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_upgrade_under_a_running_process_does_not_reach_its_kernels(tmp_path):
+    copy = shutil.copytree(Path(tutelage_core.__file__).parent, tmp_path / "tutelage_core")
+    code = (
+        "import sys, pathlib; from tutelage_core.student.runtime import Student;"
+        "[pathlib.Path(file).write_text('upgraded = True') for file in sys.argv[2:]];"
+        "print(*Student.load(sys.argv[1]).predict(['great fun']))"
+    )
+    command = [sys.executable, "-c", code, FROZEN / "ngram", *copy.glob("student/kernels/*_kernel.py")]
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert subprocess.check_output(command, env=env, cwd=tmp_path, text=True) == "positive\n"

@@ -50,8 +50,9 @@ def _compile(kernel: ModuleType, entries: tuple[str, ...]) -> list[Callable[...,
     _engines.append(engine := llvm.create_mcjit_compiler(module, machine))
     engine.finalize_object()
     counts = (getattr(kernel, name).__code__.co_argcount for name in entries)
+    # ctypes converts a number to an address faster than to an integer of the same size.
     return [
-        ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * count)(engine.get_function_address(name))
+        ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * count)(engine.get_function_address(name))
         for name, count in zip(entries, counts, strict=True)
     ]
 

@@ -14,12 +14,15 @@ from tutelage_core.student.id_rows import ID_BYTES, IdRows, spans
 from tutelage_core.student.kernels import network_kernel as kernel
 from tutelage_core.student.kernels.machine import Pool, Record, compiled, slots_for, zeros
 from tutelage_core.student.kernels.primitives import LANES
+from tutelage_core.student.kernels.translation import source_of
 from tutelage_core.tasks import Floats
 
 Weights = Mapping[str, NDArray[Any]]
 
 COMPILED = ("bow", "ngram", "cnn")
 _IDS, _ROWS = 1 << 17, 2048  # that one call takes
+
+source_of(kernel)
 
 
 class CompiledNetwork:
@@ -41,11 +44,19 @@ class CompiledNetwork:
         if len(sides[0]) != 1:
             return self.run_rows(output, [IdRows.of(side) for side in sides])
         worker = self._workers.take()
-        for side, (packed, ends) in enumerate(worker.packed_sides):
-            row = sides[side][0]
+        for (packed, ends), (row,) in zip(worker.packed_sides, sides, strict=True):
             packed[: len(row)], ends[0] = row, len(row) // ID_BYTES
         self._call(worker, 1, output)
-        result: Floats = worker.results[output][0].copy()
+        result = worker.results[output][:1].copy()
+        self._workers.give_back(worker)
+        return result
+
+    def logits_of_one(self, row: bytes) -> Floats:
+        worker, size = self._workers.take(), len(row)
+        packed, ends = worker.packed_sides[0]
+        packed[:size], ends[0] = row, size // ID_BYTES
+        self._call(worker, 1, "logits")
+        result = worker.first_logits.copy()
         self._workers.give_back(worker)
         return result
 
@@ -57,7 +68,7 @@ class CompiledNetwork:
                 part = side.between(start, stop)
                 ids[: len(part.ids)], ends[: stop - start] = part
             self._call(worker, stop - start, output)
-            results[start:stop] = worker.results[output][: stop - start, 0]
+            results[start:stop] = worker.results[output][: stop - start]
         self._workers.give_back(worker)
         return results
 
@@ -74,8 +85,8 @@ class _Worker:
         words = (longest + kernel.STRETCH + 3 * kernel.MARGIN) * bool(model.convolutions)
         mixes = (2 * words + 4 * kernel.GROUP) * model.width
         results = zeros(_ROWS * max(model.width, model.output_width), np.float32)
-        # Each row as a table of one row, which is what a call for one text gives.
-        self.results = {name: results[: _ROWS * size].reshape(-1, 1, size) for name, size in widths.items()}
+        self.results = {name: results[: _ROWS * size].reshape(-1, size) for name, size in widths.items()}
+        self.first_logits = self.results["logits"][:1]
         work = kernel.Work(
             model=model,
             first=first,

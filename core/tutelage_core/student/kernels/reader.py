@@ -11,10 +11,13 @@ from tutelage_core.student.id_rows import IdRows
 from tutelage_core.student.kernels import characters
 from tutelage_core.student.kernels import reader_kernel as kernel
 from tutelage_core.student.kernels.machine import Pool, Record, compiled, slots_for, zeros
+from tutelage_core.student.kernels.translation import source_of
 from tutelage_core.student.texts import BATCH_ROWS, BATCH_SIZE, Texts, Utf8
 
 _SEPARATOR = bytes([kernel.SEPARATOR])
 _CAPACITY = 4 * BATCH_SIZE  # bytes of text, and ids
+
+source_of(kernel)
 
 
 class Lexicon(NamedTuple):
@@ -75,7 +78,7 @@ class Reader:
 
     def pack_one(self, text: str, reach: int, limit: int) -> bytes | None:
         """`read` with the least overhead. None when the row is given up."""
-        worker, reach = self._workers.take(), min(reach, _CAPACITY - 1)
+        worker, reach = self._workers.take(), reach if reach < _CAPACITY else _CAPACITY - 1
         start = _start(text, reach)
         worker.text[: len(start)] = start
         total = self._run(worker, 1, True, reach, limit)
@@ -135,4 +138,4 @@ def _separated(texts: list[str]) -> bytes:
 
 def _start(text: str, reach: int) -> bytes:
     """One byte more than is read tells that the text goes on."""
-    return characters.encode(text[: reach + 1])[: reach + 1] + _SEPARATOR
+    return text[: reach + 1].encode("utf-8", "surrogatepass")[: reach + 1] + _SEPARATOR

@@ -53,8 +53,14 @@ def translate(kernel: ModuleType, entries: list[str]) -> str:
 
 
 @cache
+def source_of(kernel: ModuleType) -> str:
+    """Call it on importing a kernel, since an upgrade may replace the file before it is compiled."""
+    return inspect.getsource(kernel)
+
+
+@cache
 def _trees(kernel: ModuleType) -> dict[str, ast.FunctionDef]:
-    statements = ast.parse(inspect.getsource(kernel)).body
+    statements = ast.parse(source_of(kernel)).body
     return {node.name: node for node in statements if isinstance(node, ast.FunctionDef)}
 
 
