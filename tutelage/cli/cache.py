@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from tutelage.cli.printing import print_table
+
 app = typer.Typer(help="Show or prune the prepared models and the label stores.", no_args_is_help=True)
 
 
@@ -11,26 +13,19 @@ app = typer.Typer(help="Show or prune the prepared models and the label stores."
 def info() -> None:
     """List what the cache holds. TUTELAGE_CACHE moves it."""
     from rich.filesize import decimal
-    from rich.table import Column, Table
 
     from tutelage.workflows.cache import entries
-    from tutelage_core.progress import PlainConsole
     from tutelage_core.storage import cache_dir
 
     found = entries()
     print(f"{cache_dir()} holds {decimal(sum(entry.size for entry in found))}.")
-    folded = (Column(name, overflow="fold") for name in ("entry", "holds"))
-    table = Table(
-        *folded, Column("size", justify="right", no_wrap=True), Column("last used", no_wrap=True), box=None
-    )
+    rows = []
     for entry in found:
         days = int(entry.idle_days)
         used = "in use" if entry.in_use else f"{days} d ago" if days else "today"
-        table.add_row(entry.path.relative_to(cache_dir()).as_posix(), entry.holds, decimal(entry.size), used)
-    if found:
-        console = PlainConsole()
-        console.width = console.width if console.is_terminal else 1000  # one line an entry, for grep
-        console.print(table)
+        rows.append([entry.path.relative_to(cache_dir()).as_posix(), entry.holds, decimal(entry.size), used])
+    if rows:
+        print_table(["entry", "holds", "size", "last used"], rows, left=2)
 
 
 @app.command()

@@ -122,7 +122,7 @@ def _print_flipped(flipped: list[dict[str, Any]]) -> None:
         print_table(
             ["broken rows", "gold and old", "new"],
             ([shorten(row["text"]), spell(row["gold"]), spell(row["new"])] for row in broken),
-            figures=False,
+            left=3,
         )
 
 

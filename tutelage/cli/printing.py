@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 
+_UNWRAPPED = 1000
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, figures: bool = True) -> None:
-    """`figures` stand to the right in all columns but the first."""
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1) -> None:
+    """The first `left` columns hold text. The others hold figures, which stand to the right."""
     from rich import box
     from rich.table import Column, Table
 
     from tutelage_core.progress import PlainConsole
 
     columns = [
-        Column(name, justify="right" if at and figures else "left", overflow="fold")
+        Column(name, justify="left" if at < left else "right", overflow="fold")
         for at, name in enumerate(header)
     ]
     grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         grid.add_row(*row)
-    PlainConsole().print(grid, "")
+    console = PlainConsole()
+    if not console.is_terminal:  # a log or a pipe gets each row on one line
+        console.width = _UNWRAPPED
+    console.print(grid, "")
