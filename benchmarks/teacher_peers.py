@@ -28,7 +28,7 @@ import numpy as np
 import plain_onnx
 import psutil
 
-from tutelage_core.runtime import usable_cores
+from tutelage_core.cores import usable_cores
 from tutelage_core.tables import TableOptions, read_texts
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

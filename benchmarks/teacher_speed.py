@@ -14,7 +14,7 @@ from plain_onnx import PlainModel, export
 from teacher_peers import TEACHER, start_tutelage
 
 from tutelage import TeacherClient
-from tutelage_core.runtime import usable_cores
+from tutelage_core.cores import usable_cores
 from tutelage_core.tables import TableOptions, read_texts
 
 LOOP = "plain ONNX Runtime loop"

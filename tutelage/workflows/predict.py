@@ -19,9 +19,9 @@ from tutelage.workflows.corpus.ray_session import ray_session
 from tutelage.workflows.corpus.shards import ShardWork, ShardWriter, Written
 from tutelage.workflows.corpus.tally import Tally
 from tutelage.workflows.corpus.workers import Count, on_processes
+from tutelage_core.cores import usable_cores
 from tutelage_core.errors import UsageError
 from tutelage_core.progress import duration, progress
-from tutelage_core.runtime import usable_cores
 from tutelage_core.student.bundle import Bundle, open_bundle
 from tutelage_core.tables import TableOptions
 from tutelage_core.tables.batches import read_batches

@@ -39,7 +39,7 @@ class Explanation(NamedTuple):
         return f"{self.label}: {', '.join(shown)}"
 
 
-class Reading:
+class SplitText:
     """One text as the student reads it: its words, and the packed ids of each."""
 
     def __init__(self, featuriser: Featuriser, text: str) -> None:
@@ -53,13 +53,13 @@ class Reading:
         return [self.packed[:start] + self.packed[end:] for start, end in pairwise(self._edges)]
 
 
-def cost(row: Sequence[Reading]) -> int:
+def cost(row: Sequence[SplitText]) -> int:
     """The ids that the student reads to explain a row."""
     return (1 + sum(len(side.words) for side in row)) * max(1, sum(side.ids for side in row))
 
 
 def explain(
-    task: Task, network: Network, rows: Iterable[Sequence[Reading]], label: str | None = None
+    task: Task, network: Network, rows: Iterable[Sequence[SplitText]], label: str | None = None
 ) -> list[Explanation]:
     """For `label`, or else for each row's own answer: when multi-label, its label of the highest score."""
     if label is not None and label not in task.labels:
@@ -76,7 +76,7 @@ def explain(
 
 
 def _explain_together(
-    task: Task, network: Network, rows: Sequence[Sequence[Reading]], label: str | None
+    task: Task, network: Network, rows: Sequence[Sequence[SplitText]], label: str | None
 ) -> list[Explanation]:
     variants: list[list[bytes]] = []
     starts = []

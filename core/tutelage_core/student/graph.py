@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tutelage_core.runtime import onnxruntime
+from tutelage_core.onnx_runtime import onnxruntime
 from tutelage_core.student.bundle import GRAPH, WEIGHTS, Bundle
 from tutelage_core.student.featuriser import pad
 from tutelage_core.student.id_rows import IdRows, Ids

@@ -7,7 +7,7 @@ from typing import Any, Self
 from tutelage_core.errors import UsageError
 from tutelage_core.storage import atomic
 from tutelage_core.student.bundle import Bundle, open_bundle
-from tutelage_core.student.explanation import Explanation, Reading, explain
+from tutelage_core.student.explanation import Explanation, SplitText, explain
 from tutelage_core.student.hub import download, is_hub_id
 from tutelage_core.student.scoring import Scorer
 from tutelage_core.tasks import Floats
@@ -78,7 +78,7 @@ class Student:
     ) -> list[Explanation]:
         """For each text its words, and how far the log-odds of its label, or `label`, fall without each."""
         featuriser, sides = self._bundle.featuriser, self._scorer.sides(*self._sides(texts, pairs))
-        rows = ([Reading(featuriser, side[row]) for side in sides] for row in range(len(sides[0])))
+        rows = ([SplitText(featuriser, side[row]) for side in sides] for row in range(len(sides[0])))
         return explain(self.task, self._scorer.network, rows, label)
 
     def _sides(self, texts: Any, pairs: Any) -> tuple[Any, Any]:

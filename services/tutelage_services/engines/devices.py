@@ -3,7 +3,7 @@
 import ctypes
 import sys
 
-from tutelage_core.runtime import onnxruntime
+from tutelage_core.onnx_runtime import onnxruntime
 from tutelage_services.engines.onnx_runner import CUDA, CudaError, open_session
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tutelage_core.errors import ModelError
-from tutelage_core.runtime import onnxruntime
+from tutelage_core.onnx_runtime import onnxruntime
 from tutelage_services.engines import feeds
 from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.engines.faults import CudaFaultError, failure

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tutelage_core.cores import usable_cores
 from tutelage_core.errors import ModelError
-from tutelage_core.runtime import usable_cores
 from tutelage_services.engines.base import Description, Encoded, Outputs
 from tutelage_services.engines.devices import gpu_memory
 from tutelage_services.engines.runners import splitting

@@ -4,7 +4,7 @@ from typing import Any
 
 from tutelage_core.errors import ModelError, TooLargeError, TutelageError
 from tutelage_core.student.bundle import open_bundle
-from tutelage_core.student.explanation import Reading, cost, explain
+from tutelage_core.student.explanation import SplitText, cost, explain
 from tutelage_core.student.featuriser import Featuriser
 from tutelage_core.student.scoring import check_pairs
 from tutelage_services.engines.student import StudentEngine
@@ -45,7 +45,7 @@ class StudentTeacher(ClassifierTeacher):
             check_pairs(self.description.task.pairs, pairs is not None)
         rows, spent = [], 0
         for row in zip(texts, *([pairs] if pairs else []), strict=True):
-            rows.append([Reading(self._featuriser, text) for text in row])
+            rows.append([SplitText(self._featuriser, text) for text in row])
             if (spent := spent + cost(rows[-1])) > most_ids:
                 raise TooLargeError(
                     f"Explaining these rows takes more than the limit of {most_ids:,} ids, as a text is read "

@@ -66,7 +66,7 @@ def test_a_bundle_gives_the_models_logits_whatever_a_row_is_batched_with(tmp_pat
 
 
 def test_the_graph_runs_by_its_path_with_no_code_of_ours(tmp_path):
-    from tutelage_core.runtime import onnxruntime
+    from tutelage_core.onnx_runtime import onnxruntime
 
     model = random_model("ngram")
     exported(model, tmp_path / "s")

@@ -8,12 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from tutelage_core.cores import usable_cores
 from tutelage_core.data.gold import Gold, GoldData
 from tutelage_core.data.labels import list_labels
 from tutelage_core.errors import DataError, UsageError
 from tutelage_core.metrics import check_metric, default_metric, measure
 from tutelage_core.options import absent_values
-from tutelage_core.runtime import usable_cores
 from tutelage_core.storage import atomic
 from tutelage_trainer.finetune.batches import encode, sample
 from tutelage_trainer.finetune.classifier import TunedModel

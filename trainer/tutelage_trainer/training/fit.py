@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
+from tutelage_core.cores import usable_cores
 from tutelage_core.data.gold import Gold
 from tutelage_core.metrics import metric
-from tutelage_core.runtime import usable_cores
 from tutelage_core.student.featuriser import Featuriser, Ids, pad
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats, Task

@@ -14,7 +14,7 @@ from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.labels import label_key, list_labels
 from tutelage_core.errors import UsageError
 from tutelage_core.student.bundle import Bundle
-from tutelage_core.student.explanation import Reading, explain
+from tutelage_core.student.explanation import SplitText, explain
 from tutelage_core.student.scoring import Scorer
 from tutelage_core.tables.arrow_columns import arrow_table
 from tutelage_core.tables.kept import Fields, beside
@@ -137,7 +137,7 @@ class Predictor:
         predictions = task.predictions(logits, self._asked.top_k)
         if self._asked.explain:
             sides = [side for side in (batch.texts, batch.pairs) if side is not None]
-            read = ([Reading(self._featuriser, side[row]) for side in sides] for row in rows)
+            read = ([SplitText(self._featuriser, side[row]) for side in sides] for row in rows)
             label = None if (column := self._asked.column) is None else task.labels[column]
             for at, found in enumerate(explain(task, self._scorer.network, read, label)):
                 # In a table it stands first, so that our own columns end the header as ever.
