@@ -38,7 +38,7 @@ def test_a_few_labels_spread_over_the_text_and_a_second_student_embeds_nothing(e
     assert all(" to " in row["accuracy"] for row in table(result.metrics))
     assert any("12 rows are too few" in note for note in result.metrics["notes"])
     assert result.student.manifest.fallback_threshold is None
-    assert "cross-validation" in (result.out / "report.html").read_text("utf-8")
+    assert "Cross-validated on the 12 rows" in (result.out / "report.html").read_text("utf-8")
 
     embedded = metric(encoder_url, "tutelage_rows_total")
     assert accuracy(distill(out=tmp_path / "cnn", student="cnn", **given).student) > 0.85
