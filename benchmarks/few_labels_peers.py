@@ -1,7 +1,7 @@
 """SetFit, model2vec and TF-IDF on the rows that few_labels.py drew. Run it in a venv of their own:
 
-    pip install setfit "model2vec[train]" scikit-learn
-    python benchmarks/few_labels_peers.py sst2 200 --peers tfidf model2vec
+    pip install setfit "model2vec[distill]" scikit-learn
+    python benchmarks/few_labels_peers.py sst2:200 trec:200 --peers tfidf model2vec
 
 Each learns from the labelled rows alone. Its speed is CPU time on one thread, over the test texts.
 """
@@ -10,6 +10,8 @@ import argparse
 import json
 import tempfile
 import time
+from functools import cache
+from itertools import product
 from pathlib import Path
 from statistics import mean
 
@@ -18,7 +20,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer
 
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SETFIT_STEPS = 400  # of 16 pairs; all pairs of 2,000 rows would take days
 
 
@@ -27,18 +31,23 @@ def tfidf(texts, labels):
     return make_pipeline(words, LogisticRegression(C=100, max_iter=1000)).fit(texts, labels)
 
 
-def model2vec(texts, labels):
-    from model2vec.train import StaticModelForClassification
+@cache
+def static_vectors():
+    from model2vec.distill import distill
 
-    model = StaticModelForClassification.from_pretrained(model_name="minishlab/potion-base-8M")
-    return model.fit(texts, labels, device="cpu")
+    return distill(ENCODER, device="cpu")
+
+
+def model2vec(texts, labels):
+    vectors = FunctionTransformer(static_vectors().encode)
+    return make_pipeline(vectors, Normalizer(), LogisticRegression(C=20, max_iter=1000)).fit(texts, labels)
 
 
 def setfit(texts, labels):
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
-    model = SetFitModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model = SetFitModel.from_pretrained(ENCODER)
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"output_dir": folder, "report_to": "none", "save_strategy": "no", "show_progress_bar": False}
         settings = TrainingArguments(num_iterations=20, max_steps=SETFIT_STEPS, **quiet)
@@ -54,17 +63,17 @@ def read(file):
 def main():
     peers = {each.__name__: each for each in (tfidf, model2vec, setfit)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("set")
-    parser.add_argument("labels", type=int, nargs="+")
+    parser.add_argument("runs", nargs="+", metavar="SET:LABELS")
     parser.add_argument("--peers", nargs="+", choices=peers, default=list(peers))
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path("runs/few-labels"), help="that of few_labels.py")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    folder = options.out / options.set
-    texts, labels = read(folder / "scored.json")
 
-    for count, peer in ((count, peer) for count in options.labels for peer in options.peers):
+    for run, peer in product(options.runs, options.peers):
+        name, count = run.split(":")
+        folder = options.out / name
+        texts, labels = read(folder / "scored.json")
         scores, rates = [], []
         for draw in range(options.draws):
             model = peers[peer](*read(folder / f"{count}-drawn-{draw}" / "train.json"))
@@ -73,7 +82,7 @@ def main():
             rates.append(len(texts) / (time.process_time() - start))
             scores.append(100 * accuracy_score(labels, answers))
         print(
-            f"{options.set}, {count} labels drawn, {peer}: {mean(scores):.1f} "
+            f"{name}, {count} labels drawn, {peer}: {mean(scores):.1f} "
             f"({', '.join(f'{each:.1f}' for each in scores)}); {mean(rates):,.0f} rows/s",
             flush=True,
         )

@@ -107,7 +107,8 @@ async def test_small_concurrent_calls_share_requests_and_never_wait_for_a_connec
     assert metric(url, POSTS) - before == 10
 
 
-def test_requests_to_a_gpu_teacher_are_larger_by_default():
+def test_requests_to_a_gpu_teacher_are_larger_by_default(monkeypatch):
+    monkeypatch.setattr("tutelage_proto.client._QUICK_SECONDS", 0)
     teacher = ClassifierTeacher(FakeEngine(token_budget=4096))
     with serve_engine(teacher) as server:
         for device, requests in [("cpu", 8), ("cuda", 8 + 1)]:
