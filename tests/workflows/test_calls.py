@@ -94,3 +94,10 @@ def test_an_encoder_teaches_from_the_names_alone(encoder_dir, tmp_path, truth):
     answers = np.array(result.student.predict(TEST_TEXTS)) == "good"
     assert np.mean(answers == [label == "positive" for _, label in reviews(200, 3)]) > 0.9
     assert any("agreement with the assistant" in note for note in result.metrics["notes"])
+
+
+def test_an_llm_gets_both_texts_of_a_pair_with_no_gold_rows(ask, truth):
+    pairs = [{"text": text, "reply": "the second text"} for text in truth]
+    with MockLlm(lambda text: LABELS[len(text) % 2]) as llm:
+        result = ask(llm, calls=40, unlabeled=pairs, pair_column="reply")
+    assert result.student.task.pairs and all("the second text" in text for text in llm.paid)

@@ -12,6 +12,7 @@ from tests.workflows.test_few_labels import FEW, accuracy
 from tutelage import distill
 from tutelage.cli import app
 from tutelage_core.errors import UsageError
+from tutelage_core.tables import TableOptions, read_texts
 
 TRUTH = dict(reviews(300, 21)) | {"=1+1 good film": "positive"}
 
@@ -84,3 +85,28 @@ def test_a_file_that_may_hold_labels_is_never_replaced(suggest):
     with pytest.raises(UsageError, match="may hold your labels"):
         suggest("next.csv", 9)
     assert file.read_bytes() == before
+
+
+def test_labels_of_one_class_so_far_are_not_suggested_again(suggest, tmp_path):
+    done = [text for text, label in TRUTH.items() if label == "negative"][:20]
+    (train := tmp_path / "done.jsonl").write_text(
+        "\n".join(json.dumps({"text": text, "label": "negative"}) for text in done)
+    )
+    rows = list(map(json.loads, suggest("next.jsonl", 30, train).read_text().splitlines()))
+    assert len(rows) == 30 and not {row["text"] for row in rows} & set(done)
+
+
+def test_columns_given_by_position_find_the_text_in_the_filled_file(encoder_url, tmp_path):
+    with (pool := tmp_path / "pool.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("body", "author"), *((text, "me") for text in list(TRUTH)[:50])])
+    flags = ["--unlabeled", pool, "--count", 5, "--assistant", encoder_url, "--text-column", 1]
+
+    def run(name, *more):
+        arguments = ["suggest", *map(str, [*flags, "--out", tmp_path / name, *more])]
+        CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    run("out.csv")
+    found = read_texts(tmp_path / "out.csv", TableOptions(text_column="1"))
+    assert len({row.text for row in found} & set(TRUTH)) == 5
+    with pytest.raises(UsageError, match="xlsx"):
+        run("other.csv", "--encoding", "cp1252")

@@ -1,5 +1,6 @@
 """Write the unlabeled rows that a person's label would teach the most."""
 
+import codecs
 import heapq
 import re
 import sys
@@ -40,6 +41,8 @@ def suggest(
     form = output_format(out)
     if out.exists():
         raise UsageError(f"{out} exists, and may hold your labels. Name a new file.")
+    if out.suffix.lower() != ".xlsx" and not codecs.lookup(table.encoding).name.startswith("utf-8"):
+        raise UsageError(f"{out} would be UTF-8, and misread under --encoding. Name an .xlsx file.")
     task, gold = _read_gold(train, table, encoder.task)
     done = set(gold.digests()) if gold else set()
     records = _sample(unlabeled, table, task.pairs if gold else None, done, max(_POOL_ROWS, 2 * count), seed)
@@ -47,6 +50,8 @@ def suggest(
         raise DataError("Every row of --unlabeled is blank or already labelled. Give more text.")
     rows = [record.row for record in records]
     task = replace(task, pairs=rows[0].pair is not None)
+    if task.kind == "single_label" and len(task.labels) < 2:  # as in the search for a rare class
+        gold = None
     name = encoder.teacher or default_encoder([row.text for row in rows[:2000]])
     with open_teacher(replace(encoder, teacher=name, task=None)) as client, open_labeller(client) as labeller:
         if client.info().kind != "encoder":
@@ -76,7 +81,7 @@ def _guesses(assistant: Assistant, gold: Gold | None, places: list[int]) -> list
 def _read_gold(train: Source | None, table: TableOptions, kind: TaskKind | None) -> tuple[Task, Gold | None]:
     if train is None:
         return Task(kind or "single_label", ()), None
-    data = load_gold(train, None, table, kind=kind, hold_out_from=sys.maxsize)
+    data = load_gold(train, None, table, kind=kind, hold_out_from=sys.maxsize, continued=True)
     return data.task, data.train
 
 
@@ -100,11 +105,12 @@ def _line(record: Record, table: TableOptions) -> dict[str, Any]:
     """The ids, the text and an empty label, under the names by which the same flags will find them again."""
     cells: Mapping[str, Any] = record.cells or {}
     line = {name: value for name, value in cells.items() if _ID.fullmatch(name)} or {"row": record.number}
+    # A column that is named like a position is found before the one at that position.
     if table.text_columns and all(name in cells for name in table.text_columns):
         line |= {name: cells[name] for name in table.text_columns}
     else:
-        line["text"] = record.row.text
+        first, *others = table.text_columns or ("text",)
+        line |= {first: record.row.text} | dict.fromkeys(others, "")
     if record.row.pair is not None:
-        line[str(table.pair_column) if table.pair_column in cells else "text_pair"] = record.row.pair
-    named = table.label_column and not table.label_column.isdecimal()
-    return line | dict.fromkeys(str(table.label_column).split(",") if named else ["label"])
+        line[table.pair_column or "text_pair"] = record.row.pair
+    return line | dict.fromkeys((table.label_column or "label").split(","))

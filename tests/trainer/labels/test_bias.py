@@ -5,7 +5,14 @@ from tutelage_core.data.gold import Gold
 from tutelage_core.errors import UsageError
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Task
-from tutelage_trainer.labels.bias import cautious_shift, label_shares, shift_to_gold, shift_to_shares
+from tutelage_trainer.labels.bias import (
+    answer_shares,
+    cautious_shift,
+    label_shares,
+    shift_to_gold,
+    shift_to_shares,
+    shows_shares,
+)
 
 TASK = Task("single_label", ("common", "usual", "rare"))
 TRUTH = np.repeat([0, 1, 2], [600, 380, 20])
@@ -38,3 +45,18 @@ def test_the_default_neither_wipes_out_nor_floods_a_rare_class():
 def test_shares_that_cannot_be_are_refused(given):
     with pytest.raises(UsageError, match="--label-shares"):
         label_shares(TASK, given)
+
+
+@pytest.mark.parametrize("kind", ["single_label", "multi_label"])
+def test_shares_do_not_wipe_out_a_class_of_hard_labels(kind):
+    task, said = Task(kind, ("ham", "spam")), (np.arange(1000) < 120).astype(int)
+    logits = (7.8 * np.eye(2)[said] - 3.9).astype(np.float32)
+    shift = shift_to_shares(task, logits, ONES, label_shares(task, {"spam": 0.05}))
+    assert answer_shares(task, logits + shift)[1] == pytest.approx(0.12)
+
+
+@pytest.mark.parametrize(
+    ("targets", "shown"), [([0, 1, 2] * 3, True), ([0, 1, 2], False), ([0, 1] * 9, False)]
+)
+def test_gold_rows_correct_a_bias_only_with_a_few_of_every_label(targets, shown):
+    assert shows_shares(TASK, Gold.of([Row("a text")] * len(targets), np.array(targets))) == shown

@@ -16,7 +16,14 @@ from tutelage_core.tasks import Floats, Task
 from tutelage_trainer.distill.settings import FROM_NAMES, Settings
 from tutelage_trainer.distill.supervision import Supervision
 from tutelage_trainer.labels.assistant import Assistant
-from tutelage_trainer.labels.bias import cautious_shift, label_shares, shift_to_gold, shift_to_shares
+from tutelage_trainer.labels.bias import (
+    answer_shares,
+    cautious_shift,
+    label_shares,
+    shift_to_gold,
+    shift_to_shares,
+    shows_shares,
+)
 from tutelage_trainer.labels.labeller import Labeller
 from tutelage_trainer.training.dataset import StoredDataset
 from tutelage_trainer.transfer.choosing import shuffled
@@ -40,7 +47,7 @@ def with_few_labels(
         helper = Assistant(data.task, unlabeled, encoder) if encoder else None
         base = _from_calls(base, data, teacher, checked, unlabeled, helper, settings)
         return _from_assistant(base, plan, helper) if helper else base
-    assistant = Assistant(data.task, plan.real, encoder)
+    assistant = Assistant(data.task, plan.real or plan.rows, encoder)
     if teacher and teacher.info.labels:
         base = _from_encoder_with_names(base, data.task, teacher, plan, assistant, settings)
     return _from_assistant(base, plan, assistant)
@@ -77,7 +84,7 @@ def _from_encoder_with_names(
     base: Supervision, task: Task, labeller: Labeller, plan: Plan, assistant: Assistant, settings: Settings
 ) -> Supervision:
     """The encoder's guesses from the labels' names are the assistant's first labels."""
-    rows, scored = shuffled(plan.real, settings.transfer_seed), base.scored_rows
+    rows, scored = shuffled(assistant.rows, settings.transfer_seed), base.scored_rows
     guesses = labeller.label(rows, features=True)
     on_gold = labeller.label(scored.rows(), features=True).logits if scored else None
     shift = _shift(task, settings, guesses.logits, np.ones(len(rows), np.float32), scored, on_gold, "encoder")
@@ -157,8 +164,8 @@ def _shift(
     on_gold: Floats | None,
     kind: str,
 ) -> Floats:
-    """For the teacher's bias: from gold rows where there are any, else from the labels' shares."""
-    if kind in (*FROM_NAMES, "encoder") and gold and on_gold is not None:
+    """For the teacher's bias: from gold rows where there are enough, else from the labels' shares."""
+    if kind in (*FROM_NAMES, "encoder") and gold and on_gold is not None and shows_shares(task, gold):
         if settings.label_shares:
             log.info("The gold rows correct the teacher's bias, so --label-shares is not used.")
         return shift_to_gold(task, on_gold, gold)
@@ -170,6 +177,4 @@ def _shift(
 
 
 def _shares(task: Task, logits: Floats, weights: Floats | None = None) -> dict[str, Any]:
-    answers = task.decide(logits)
-    marks = np.eye(len(task.labels))[answers] if answers.ndim == 1 else answers
-    return {"shares": dict(zip(task.labels, np.average(marks, 0, weights).tolist(), strict=True))}
+    return {"shares": dict(zip(task.labels, answer_shares(task, logits, weights).tolist(), strict=True))}

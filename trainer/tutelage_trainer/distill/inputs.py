@@ -69,6 +69,8 @@ class Inputs:
         known = (
             info.as_task() if info and info.labels else self.labeled.identity.task if self.labeled else None
         )
+        if info and known and info.kind == "llm" and self.options.pair_column:
+            known = replace(known, pairs=True)
         if info and not known and self.train is None:
             raise UsageError(
                 "An encoder has no labels of its own. Give some rows with --train, or name --labels."

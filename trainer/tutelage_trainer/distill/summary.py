@@ -85,7 +85,7 @@ def _what_was_asked(teacher: dict[str, Any], dev_rows: int) -> list[str]:
     if rare := [label for label, share in shares.items() if share < _LOPSIDED / len(shares)]:
         lines.append(
             f"The teacher seldom answers {list_labels(rare, 10)}. If that is wrong for your text, "
-            "correct it with a few gold rows or with --label-shares."
+            "correct it with --label-shares, or with gold rows that are drawn at random."
         )
     return lines
 

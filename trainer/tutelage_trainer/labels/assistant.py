@@ -39,7 +39,13 @@ class Assistant:
         return self._space.points(rows, self._vectors(rows))
 
     def fit(self, labelled: Gold) -> Head:
-        return Head(self.task, self.points(labelled.rows()), labelled)
+        """A row counts once, since a copy would give its label away when it is left out."""
+        digests = np.array([digest.hex() for digest in labelled.digests()])
+        _, firsts, copy_of = np.unique(digests, return_index=True, return_inverse=True)
+        distinct = labelled.take(np.sort(firsts).tolist())
+        head = Head(self.task, self.points(distinct.rows()), distinct)
+        head.left_out = head.left_out[np.argsort(np.argsort(firsts))[copy_of]]
+        return head
 
     def learn(self, answers: Gold) -> None:
         """Take in a teacher's answers, which gold rows will be weighed against."""
@@ -57,12 +63,19 @@ class Assistant:
         # A teacher may be far better than a few gold rows, or far worse. The gold rows tell which.
         theirs, wanted = self._taught.logits(self.points(gold.rows())), wanted_scores(self.task, gold)
 
+        def mixed(share: float, ours: Floats, theirs: Floats) -> Floats:
+            both = share * ours + (1 - share) * theirs
+            if self.task.kind == "regression":
+                return both
+            lacking = wanted.sum(axis=0) == 0  # of such a label the gold rows can say nothing
+            single = self.task.kind == "single_label"
+            return np.where(lacking[theirs.argmax(axis=1), None] if single else lacking, theirs, both)
+
         def error(share: float) -> float:
-            mixed = share * head.left_out + (1 - share) * theirs
-            return float(((self.task.scores(mixed) - wanted) ** 2).sum())
+            return float(((self.task.scores(mixed(share, head.left_out, theirs)) - wanted) ** 2).sum())
 
         share = min(_GOLD_SHARES, key=error)
-        return share * ours + (1 - share) * (theirs if points is None else self._taught.logits(points))
+        return mixed(share, ours, theirs if points is None else self._taught.logits(points))
 
     def teach(self, gold: Gold | None, points: Points) -> Floats:
         """Logits of a whole transfer set, mixed with what a linear model on words makes of them.

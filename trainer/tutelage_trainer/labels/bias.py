@@ -15,6 +15,7 @@ from tutelage_trainer.labels.head import wanted_scores
 
 _GOLD_RESTRAINT = 0.25  # against the log-loss of all gold rows together, so it matters only when they are few
 _SHARES_RESTRAINT = 1e-5  # against the mean log-loss; it only keeps the shift finite
+_GOLD_ROWS_A_LABEL = 3
 _CAUTIOUS_SHIFT = 0.25
 _SHARPNESS = 4  # so that a class's mean score is near to its share of the answers
 
@@ -32,6 +33,12 @@ def label_shares(task: Task, given: str | Mapping[str, float]) -> Floats:
     return np.asarray(shares / shares.sum()) if single else shares
 
 
+def shows_shares(task: Task, gold: Gold) -> bool:
+    """Too few rows, or rows that lack a label, would put their own accidents in the place of the bias."""
+    counts = wanted_scores(task, gold).sum(axis=0)
+    return bool(counts.all() and len(gold) >= _GOLD_ROWS_A_LABEL * len(task.labels))
+
+
 def shift_to_gold(task: Task, logits: Floats, gold: Gold) -> Floats:
     """Under which the teacher's scores on gold rows add up to each label's count among them."""
     weights = np.full(len(logits), 1 / len(logits), np.float32)
@@ -41,7 +48,18 @@ def shift_to_gold(task: Task, logits: Floats, gold: Gold) -> Floats:
 def shift_to_shares(task: Task, logits: Floats, weights: Floats, shares: Floats) -> Floats:
     """`weights` say how much of the text each row stands for."""
     sharp = _shift(task, logits * _SHARPNESS, weights / weights.sum(), shares, _SHARES_RESTRAINT)
-    return np.asarray(sharp / _SHARPNESS, np.float32)
+    shift = np.asarray(sharp / _SHARPNESS, np.float32)
+    # Hard labels are equal rows, which all change sides at once. Stop short of that.
+    least = np.minimum(shares, answer_shares(task, logits, weights)) / 2
+    while (answer_shares(task, logits + shift, weights) < least).any():
+        shift *= 0.9
+    return shift
+
+
+def answer_shares(task: Task, logits: Floats, weights: Floats | None = None) -> Floats:
+    answers = task.decide(logits)
+    marks = np.eye(len(task.labels))[answers] if answers.ndim == 1 else answers
+    return np.asarray(np.average(marks, 0, weights), np.float32)
 
 
 def cautious_shift(task: Task, logits: Floats, weights: Floats) -> Floats:
