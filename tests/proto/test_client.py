@@ -107,15 +107,15 @@ async def test_small_concurrent_calls_share_requests_and_never_wait_for_a_connec
     assert metric(url, POSTS) - before == 10
 
 
-def test_requests_to_a_gpu_teacher_are_larger_by_default(monkeypatch):
+@pytest.mark.parametrize(("device", "requests"), [("cpu", 8), ("cuda", 1)])
+def test_requests_to_a_gpu_teacher_are_larger_by_default(monkeypatch, device, requests):
     monkeypatch.setattr("tutelage_proto.client._QUICK_SECONDS", 0)
     teacher = ClassifierTeacher(FakeEngine(token_budget=4096))
+    teacher.description = replace(teacher.description, device=device)
     with serve_engine(teacher) as server:
-        for device, requests in [("cpu", 8), ("cuda", 8 + 1)]:
-            teacher.description = replace(teacher.description, device=device)
-            with TeacherClient(server.url) as client:
-                client.logits(TEXTS)
-            assert metric(server.url, POSTS) == requests
+        with TeacherClient(server.url) as client:
+            client.logits(TEXTS)
+        until(lambda: metric(server.url, POSTS) == requests)
 
 
 @pytest.mark.parametrize(
