@@ -78,7 +78,8 @@ class Container:
             ],
             cwd=build["context"],
         )
-        container = buildah("from", "--pull-never", name)
+        hosts = [f"--add-host={host}:127.0.0.1" for host in services]
+        container = buildah("from", "--pull-never", *hosts, name)
         image = json.loads(buildah("inspect", container))["OCIv1"]["config"]
         self.command = [*image["Entrypoint"], *self.service["command"]]
         self.run = [
@@ -87,7 +88,6 @@ class Container:
             "--isolation=chroot",
             f"--user={self.service.get('user', image['User'])}",
         ]
-        self.run += [f"--add-host={host}:127.0.0.1" for host in services]
         self.run += [f"--env={k}={v}" for k, v in self.service["environment"].items() if v is not None]
         files = buildah("mount", container)
         for volume in self.service["volumes"]:
