@@ -41,7 +41,7 @@ def suggest(
     form = output_format(out)
     if out.exists():
         raise UsageError(f"{out} exists, and may hold your labels. Name a new file.")
-    if out.suffix.lower() != ".xlsx" and not codecs.lookup(table.encoding).name.startswith("utf-8"):
+    if form != "xlsx" and not codecs.lookup(table.encoding).name.startswith("utf-8"):
         raise UsageError(f"{out} would be UTF-8, and misread under --encoding. Name an .xlsx file.")
     task, gold = _read_gold(train, table, encoder.task)
     done = set(gold.digests()) if gold else set()

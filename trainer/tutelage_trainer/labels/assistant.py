@@ -40,11 +40,12 @@ class Assistant:
 
     def fit(self, labelled: Gold) -> Head:
         """A row counts once, since a copy would give its label away when it is left out."""
-        digests = np.array([digest.hex() for digest in labelled.digests()])
-        _, firsts, copy_of = np.unique(digests, return_index=True, return_inverse=True)
-        distinct = labelled.take(np.sort(firsts).tolist())
+        first: dict[bytes, int] = {}
+        originals = [first.setdefault(digest, at) for at, digest in enumerate(labelled.digests())]
+        kept, copy_of = np.unique(originals, return_inverse=True)
+        distinct = labelled.take(kept.tolist())
         head = Head(self.task, self.points(distinct.rows()), distinct)
-        head.left_out = head.left_out[np.argsort(np.argsort(firsts))[copy_of]]
+        head.left_out = head.left_out[copy_of]
         return head
 
     def learn(self, answers: Gold) -> None:
