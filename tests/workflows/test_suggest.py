@@ -110,3 +110,10 @@ def test_columns_given_by_position_find_the_text_in_the_filled_file(encoder_url,
     assert len({row.text for row in found} & set(TRUTH)) == 5
     with pytest.raises(UsageError, match="xlsx"):
         run("other.csv", "--encoding", "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex"])
+def test_an_unknown_encoding_is_named(tmp_path, encoding):
+    flags = ["--unlabeled", "pool.txt", "--count", "5", "--out", str(tmp_path / "next.csv")]
+    with pytest.raises(UsageError, match=f"--encoding {encoding} is unknown"):
+        CliRunner().invoke(app, ["suggest", *flags, "--encoding", encoding], catch_exceptions=False)

@@ -1,6 +1,5 @@
 """Write the unlabeled rows that a person's label would teach the most."""
 
-import codecs
 import heapq
 import re
 import sys
@@ -15,6 +14,7 @@ from tutelage_core.data.gold import Gold, load_gold
 from tutelage_core.data.rows import row_digest
 from tutelage_core.errors import DataError, UsageError
 from tutelage_core.tables import Record, Source, TableOptions, read_records
+from tutelage_core.tables.streams import is_utf8
 from tutelage_core.tables.writing import output_format, write_rows
 from tutelage_core.tasks import Task, TaskKind
 from tutelage_trainer.labels.assistant import Assistant
@@ -41,7 +41,7 @@ def suggest(
     form = output_format(out)
     if out.exists():
         raise UsageError(f"{out} exists, and may hold your labels. Name a new file.")
-    if form != "xlsx" and not codecs.lookup(table.encoding).name.startswith("utf-8"):
+    if not is_utf8(table.encoding) and form != "xlsx":
         raise UsageError(f"{out} would be UTF-8, and misread under --encoding. Name an .xlsx file.")
     task, gold = _read_gold(train, table, encoder.task)
     done = set(gold.digests()) if gold else set()

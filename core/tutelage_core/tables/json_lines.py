@@ -20,7 +20,7 @@ from tutelage_core.tables.columns import plain_name
 from tutelage_core.tables.documents import Objects, parse_lines
 from tutelage_core.tables.reading import row_of
 from tutelage_core.tables.records import Batch, Request, Table
-from tutelage_core.tables.streams import STDIN, name_of, open_bytes
+from tutelage_core.tables.streams import STDIN, is_utf8, name_of, open_bytes
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _REFUSED = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -28,7 +28,7 @@ _REFUSED = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 def reads_in_blocks(part: Path, encoding: str) -> bool:
     """A file of UTF-8 whose lines end in LF. A pipe cannot be opened a second time."""
-    if part == STDIN or not part.is_file() or codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
+    if part == STDIN or not part.is_file() or not is_utf8(encoding):
         return False
     with open_bytes(part) as stream:
         return stream.readline(limits.LONGEST_LINE).endswith(b"\n")

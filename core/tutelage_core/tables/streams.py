@@ -59,16 +59,24 @@ def not_text(where: str, encoding: str) -> DataError:
     )
 
 
+def _decoded(stream: IO[bytes], encoding: str, errors: str = "strict") -> io.TextIOWrapper:
+    try:
+        return io.TextIOWrapper(stream, encoding, errors, newline="\n")
+    except LookupError:
+        raise UsageError(f"--encoding {encoding} is unknown. Try utf-8, cp1252 or gb18030.") from None
+
+
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(_decoded(io.BytesIO(), encoding).encoding).name in ("utf-8", "utf-8-sig")
+
+
 def read_lines(part: Path, encoding: str, *, mark: bool = False) -> Iterator[str]:
     """Lines without their ends. Only LF and CRLF end one, or CR in a file that has no LF at all.
 
     With `mark`, bytes that are no text become `UNDECODED`, and not an error.
     """
     with open_bytes(part) as stream:
-        try:
-            text = io.TextIOWrapper(stream, encoding, "tutelage-mark" if mark else "strict", newline="\n")
-        except LookupError:
-            raise UsageError(f"--encoding {encoding} is unknown. Try utf-8, cp1252 or gb18030.") from None
+        text = _decoded(stream, encoding, "tutelage-mark" if mark else "strict")
         done = 0
         try:
             first = text.readline(limits.LONGEST_LINE + 3).removeprefix("\ufeff")
