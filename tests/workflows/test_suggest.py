@@ -11,8 +11,10 @@ from tests.tiny_models import reviews
 from tests.workflows.test_few_labels import FEW, accuracy
 from tutelage import distill
 from tutelage.cli import app
+from tutelage_core.data.gold import load_gold
 from tutelage_core.errors import UsageError
 from tutelage_core.tables import TableOptions, read_texts
+from tutelage_trainer.transfer.suggestions import chosen_rows
 
 TRUTH = dict(reviews(300, 21)) | {"=1+1 good film": "positive"}
 
@@ -31,14 +33,15 @@ def suggest(encoder_url, tmp_path):
     return suggest
 
 
-def fill(path, most=None):
+def fill(path, most=None, label_column="label"):
     """Label the first rows as a person would, in the file's own format, and give all rows."""
     texts = list(TRUTH)
 
     def label(rows):
         for row in rows[:most]:
-            assert not row["label"]
-            row["label"] = TRUTH[texts[int(row["ticket_id"][1:])]]
+            assert not row[label_column]
+            at = int(row["ticket_id"][1:]) if "ticket_id" in row else int(row["row"]) - 1
+            row[label_column] = TRUTH[texts[at]]
         return rows
 
     if path.suffix == ".jsonl":
@@ -53,7 +56,7 @@ def fill(path, most=None):
         names, *cells = book.active.values
         rows = label([dict(zip(names, each, strict=True)) for each in cells])
         for number, row in enumerate(rows, 2):
-            book.active.cell(number, names.index("label") + 1, row["label"])
+            book.active.cell(number, names.index(label_column) + 1, row[label_column])
         book.save(path)
     return rows
 
@@ -117,3 +120,32 @@ def test_an_unknown_encoding_is_named(tmp_path, encoding):
     flags = ["--unlabeled", "pool.txt", "--count", "5", "--out", str(tmp_path / "next.csv")]
     with pytest.raises(UsageError, match=f"--encoding {encoding} is unknown"):
         CliRunner().invoke(app, ["suggest", *flags, "--encoding", encoding], catch_exceptions=False)
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx", "jsonl"])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"header": "no", "text_column": "2"},
+        {"header": "no", "text_column": "2", "label_column": "1"},
+        {"text_column": "2", "label_column": "1"},
+        {"sheet": "Tickets", "text_column": "2"},
+    ],
+    ids="+".join,
+)
+def test_the_flags_that_read_the_input_read_the_filled_file(encoder_url, tmp_path, form, given):
+    book = openpyxl.Workbook()
+    book.active.title = "Tickets"
+    for at, text in enumerate(list(TRUTH)[:30]):
+        book.active.append([at, text, "web"])
+    book.save(pool := tmp_path / "pool.xlsx")
+    out = tmp_path / f"next.{form}"
+    flags = ["--unlabeled", pool, "--count", 12, "--assistant", encoder_url, "--out", out]
+    flags += [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+    CliRunner().invoke(app, ["suggest", *map(str, flags)], catch_exceptions=False)
+    rows = fill(out, label_column=given.get("label_column", "label"))
+
+    data = load_gold(out, None, TableOptions(**given), hold_out_from=100)
+    assert len(data.train) == 12
+    assert data.task.name(data.train.targets) == [TRUTH[text] for text in data.train.texts]
+    assert len(chosen_rows(out, TableOptions(**given))) == sum(row["picked_as"] == "typical" for row in rows)

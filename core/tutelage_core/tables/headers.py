@@ -14,8 +14,15 @@ log = logging.getLogger("tutelage")
 _TITLE_ROWS = 30
 
 
+def is_suggested(row: Sequence[str]) -> bool:
+    """The header that `suggest` writes. The flags that read its file describe the user's other files."""
+    return len(row) > 2 and "picked_as" in row
+
+
 def find_header(head: Rows, request: Request) -> int | None:
     """The index of the header among the first rows, by its names; what stands above it is a title."""
+    if head and is_suggested(head[0]):
+        return 0
     if request.options.header == "no":
         return None
     roles = [known_roles(row, request) for row in head[:_TITLE_ROWS]]

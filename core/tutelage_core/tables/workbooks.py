@@ -112,6 +112,8 @@ def _choose_sheet(sheets: list[Any], part: Path, request: Request) -> Any:
                 return sheet
         if wanted.isdecimal() and 1 <= int(wanted) <= len(sheets):
             return sheets[int(wanted) - 1]
+        if headers.is_suggested(next(_cells(sheets[0], part), [])):
+            return sheets[0]
         raise DataError(f"{part} has no sheet {wanted!r}. Give --sheet one of {listing}.")
     heads = {
         sheet: list(islice(_cells(sheet, part), 50)) for sheet in sheets if sheet.sheet_state == "visible"
