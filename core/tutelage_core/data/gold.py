@@ -11,7 +11,7 @@ import numpy as np
 
 from tutelage_core.column_names import ColumnNames
 from tutelage_core.data.dev_slice import choose_dev
-from tutelage_core.data.labels import Matching, label_key, list_labels, match_labels
+from tutelage_core.data.labels import Matching, label_key, likely_typos, list_labels, match_labels
 from tutelage_core.data.misreadings import refuse_header, refuse_pieces, refuse_totals
 from tutelage_core.data.printed import read_printed
 from tutelage_core.data.rows import row_digest
@@ -268,16 +268,12 @@ def _check_classes(task: Task, targets: Targets, place: str, *, alone: bool) -> 
         return
     single = task.kind == "single_label"
     counts = np.bincount(targets, minlength=len(task.labels)) if single else targets.sum(axis=0)
-
-    def having(rows: int) -> str:
-        return list_labels(task.labels[at] for at in np.flatnonzero(counts == rows))
-
     if alone and single and np.count_nonzero(counts) < 2:
         raise DataError(
             f"Every row of {place.rpartition(',')[0]} has the label {task.labels[int(counts.argmax())]!r}. "
             "A classifier needs two classes or more: add rows, or check --label-column."
         )
-    if having(1):
-        log.warning("Only one row has the label %s; it stays in train. Is it a typing mistake?", having(1))
-    if having(0):
-        log.warning("No gold training row has the label %s.", having(0))
+    if typos := list_labels(likely_typos(dict(zip(task.labels, counts.tolist(), strict=True)))):
+        log.warning("Only one row has the label %s; it stays in train. Is it a typing mistake?", typos)
+    if lacking := list_labels(compress(task.labels, counts == 0)):
+        log.warning("No gold training row has the label %s.", lacking)

@@ -19,6 +19,8 @@ log = logging.getLogger("tutelage")
 _INDEX = re.compile(r"(?:label_)?([0-9]{1,9})")
 # A label's vector is the mean over these, since a bare name suits a topic and not a quality like "negative".
 LABEL_PHRASES = ("{}", "Topic: {}", "A {} text.")
+_LONG_WORD = re.compile(r"[^\W\d_]{4,}")  # a shorter one, or a number, tells "class A" from "class B"
+_WELL_FILLED, _STRAY_SHARE = 10, 0.05  # the rows of a usual class, and the share of all that may be slips
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,23 @@ def label_key(label: str) -> str:
 def list_labels(labels: Iterable[str], most: int = 30) -> str:
     shown = [repr(label[:60]) for label in labels]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def likely_typos(counts: Mapping[str, int]) -> list[str]:
+    """The labels of one row that are spelt nearly like another, or that stray among well-filled classes."""
+    singles = [label for label, rows in counts.items() if rows == 1]
+    others = [rows for rows in counts.values() if rows > 1]
+    if not singles or (len(singles) <= _STRAY_SHARE * sum(others) and np.median(others) >= _WELL_FILLED):
+        return singles
+    shared = Counter(slip for label in counts for slip in _slips(label))
+    return [label for label in singles if any(shared[slip] > 1 for slip in _slips(label))]
+
+
+def _slips(label: str) -> set[str]:
+    """The label, whole and less each letter. Labels that are one slip of the hand apart share one."""
+    key = label_key(label)
+    letters = (at for word in _LONG_WORD.finditer(key) for at in range(*word.span()))
+    return {re.sub(r"[ _-]", "", each) for each in (key, *(key[:at] + key[at + 1 :] for at in letters))}
 
 
 def match_labels(

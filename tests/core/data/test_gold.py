@@ -157,6 +157,24 @@ def test_the_dev_slice_is_stratified_and_a_class_of_one_row_stays_in_train(caplo
 
 
 @pytest.mark.parametrize(
+    ("counts", "named"),
+    [
+        ({"billing": 2, "delivery": 1, "refund": 1, "login": 3}, None),
+        ({"billing": 30, "delivery": 1, "refund": 1, "login": 1}, None),
+        ({"class 1": 2, "class 2": 1, "grade A": 1, "grade B": 2}, None),
+        ({"billing": 2, "biling": 1, "refund": 1}, "'biling'"),
+        ({"billing": 2, "billnig": 1, "refund": 2, "refumd": 1}, "'billnig', 'refumd'"),
+        ({"late_delivery": 2, "late delivery": 1, "refund": 1}, "'late delivery'"),
+        ({"positive": 40, "negative": 40, "pos": 1, "neg": 1, "x": 1}, "'neg', 'pos', 'x'"),
+    ],
+)
+def test_a_label_of_one_row_is_questioned_only_where_it_hints_at_a_typo(caplog, counts, named):
+    load_gold(rows(*Counter(counts).elements()), None)
+    warned = [message.partition(";")[0] for message in caplog.messages if "typing mistake" in message]
+    assert warned == ([f"Only one row has the label {named}"] if named else [])
+
+
+@pytest.mark.parametrize(
     ("labels", "teacher"),
     [
         (["negative", "positive", "positive"] * 40, TEACHER),
