@@ -30,11 +30,8 @@ _LABEL = (
     "score rating stars y",
 )
 # Names that show no header, since they are also plain words. Tools write their labels under them.
-_EXPORTED = (
-    "cats accept choices annotations",
-    "logits",
-    "probs probabilities scores softlabel softlabels logprobs",
-)
+_EXPORTED_SCORES = ("logits", "probs probabilities scores softlabel softlabels logprobs")
+_EXPORTED = ("cats accept choices annotations", *_EXPORTED_SCORES)
 _SCORE_PREFIX = re.compile(
     r"(p|probs?|proba|probability|logits?|logprobs?|scores?)[\s_.:-]+(?=\S)", re.IGNORECASE
 )
@@ -51,6 +48,7 @@ _PAIRS = (
 )
 _TEXT_NAMES = {*" ".join(_TEXT).split(), *(first for first, _ in _PAIRS)}
 _LABEL_NAMES = set(" ".join(_LABEL).split())
+_SCORE_NAMES = set(" ".join(_EXPORTED_SCORES).split())
 # Columns that are never taken for the text or the label unless the user names them.
 _BOOKKEEPING = re.compile(
     r"|.*id|idx|index(level0)?|no|unnamed\d+|date.*|.*(date|time|timestamp|edat)|url|split|source|annotator"
@@ -99,89 +97,142 @@ def known_roles(row: Sequence[str], request: Request) -> int:
 
 
 def by_name(names: Sequence[str], request: Request, where: str) -> Columns:
-    """The columns of a table whose header is `names`."""
+    """The columns of a table whose header is `names`: as given, or else by their usual names."""
     if len(names) > MOST_COLUMNS:
         raise too_wide(where)
-    options, plain = request.options, [plain_name(name) for name in names]
-    listing = ", ".join(repr(name) for name in names[:40])
-
-    def named(name: str, flag: str) -> int:
-        found = [at for at, other in enumerate(names) if other == name]
-        found = found or [at for at, other in enumerate(plain) if other == plain_name(name)]
-        if len(found) > 1:
-            raise DataError(
-                f"{where}: two columns are called {name!r}. Rename one, or give {flag} a position."
-            )
-        if not found and not (name.isdecimal() and 1 <= int(name) <= len(names)):
-            raise DataError(f"{where}: there is no column {name!r}. Give {flag} one of {listing}.")
-        return found[0] if found else int(name) - 1
-
-    def usual(tiers: Sequence[str], taken: Sequence[int | None], role: str) -> tuple[int, ...]:
-        free = [at for at in range(len(names)) if at not in taken]
-        for tier in tiers:
-            found = [at for at in free if plain[at] in tier.split()]
-            if len(found) == 1:
-                return (found[0],)
-            if found:
-                choices = " or ".join(repr(names[at]) for at in found)
-                raise DataError(f"{where}: the {role} could be {choices}. Choose with --{role}-column.")
-        rest = [at for at in free if not is_bookkeeping(names[at]) and plain[at] not in _LABEL_NAMES]
-        scores = [at for at in rest if _SCORE_PREFIX.match(names[at])]
-        if role == "label" and len(scores) > 1:
-            log.info("%s: taking column %r and its like as scores.", where, names[scores[0]])
-            return tuple(scores)
-        if len(rest) != 1 or (role == "label" and plain[rest[0]] in _TEXT_NAMES):
-            each = shlex.quote(",".join(names[at] for at in rest[:100]))
-            several = f" For one column a label, give --label-column {each}" * (
-                role == "label" and len(rest) > 1
-            )
-            raise DataError(
-                f"{where}: no {role} column among {listing}. Name it with --{role}-column.{several}"
-            )
-        log.info("%s: taking column %r as the %s.", where, names[rest[0]], role)
-        return (rest[0],)
-
-    learned = _learned(names, request, where)
-    wanted: Sequence[str] = learned.labels
-    if label := options.label_column:
-        wanted = [label] if plain_name(label) in plain else label.split(",")
-        if "*" in label and label not in names:
-            wanted = [name for name in names if fnmatchcase(name, label)] or wanted
-    labels = tuple(named(name.strip(), "--label-column") for name in wanted if request.labels)
-    # The options serve all files of a run, and an unlabeled one may have just its text.
-    chosen = (options.text_columns or learned.texts) if len(names) > 1 else ()
-    if len(names) == 1 and options.text_columns and {*map(plain_name, options.text_columns)} - {*plain, "1"}:
-        warn_of_unused_flags(request, where)
-    texts = tuple(named(name, "--text-column") for name in chosen)
-    pair = named(name, "--pair-column") if (name := options.pair_column or learned.pair) else None
-    for first, second in _PAIRS:
-        if pair is None and first in plain and second in plain and texts in ((), (plain.index(first),)):
-            if texts and request.pairs is not True:
-                break
-            texts, pair = (plain.index(first),), plain.index(second)
-    texts = texts or usual((*_TEXT, "data"), [*labels, pair], "text")
+    header, learned = _Header(names, where), _learned(names, request, where)
+    labels = _given_labels(header, request, learned) if request.labels else ()
+    texts, pair = _given_texts(header, request, learned)
+    if pair is None and (request.pairs or not texts):
+        texts, pair = _usual_pair(header, texts)
+    texts = texts or _usual_text(header, [*labels, pair])
     if request.labels and not labels:
-        labels = usual((*_LABEL, *_EXPORTED), [*texts, pair], "label")
-        if scored := [
-            name
-            for at, name in enumerate(names)
-            if at not in labels and plain[at] in " ".join(_EXPORTED[1:]).split()
-        ]:
-            log.info(
-                "%s: to learn from the scores too, give --label-column %s.", where, shlex.quote(scored[0])
-            )
+        labels = _usual_labels(header, [*texts, pair])
+        _point_to_scores(header, labels)
+
     if set(labels) & {*texts, pair}:
-        raise DataError(f"{where}: one column cannot be both text and label. The columns are {listing}.")
+        raise DataError(
+            f"{where}: one column cannot be both text and label. The columns are {header.listing}."
+        )
     if request.pairs and pair is None:
         raise DataError(
-            f"{where}: the model reads pairs of texts, and there is no second text among {listing}. "
+            f"{where}: the model reads pairs of texts, and there is no second text among {header.listing}. "
             "Name it with --pair-column."
         )
     if request.pairs is False and pair is not None:
         log.warning("%s: the model reads one text, so column %r is not used.", where, names[pair])
         pair = None
-    answer = plain.index("answer") if request.labels and "answer" in plain else None  # Prodigy's
+    answer = (
+        header.plain.index("answer") if request.labels and "answer" in header.plain else None
+    )  # Prodigy's
     return Columns(texts, pair, labels, verdict=None if answer in (*texts, pair, *labels) else answer)
+
+
+class _Header:
+    """Finds columns by name, and gives their positions. Those that are `taken` have a role already."""
+
+    def __init__(self, names: Sequence[str], where: str) -> None:
+        self.names, self.where = names, where
+        self.plain = [plain_name(name) for name in names]
+        self.listing = ", ".join(repr(name) for name in names[:40])
+
+    def named(self, name: str, flag: str) -> int:
+        found = [at for at, other in enumerate(self.names) if other == name]
+        found = found or [at for at, other in enumerate(self.plain) if other == plain_name(name)]
+        if len(found) > 1:
+            raise DataError(
+                f"{self.where}: two columns are called {name!r}. Rename one, or give {flag} a position."
+            )
+        if not found and not (name.isdecimal() and 1 <= int(name) <= len(self.names)):
+            raise DataError(f"{self.where}: there is no column {name!r}. Give {flag} one of {self.listing}.")
+        return found[0] if found else int(name) - 1
+
+    def in_tiers(self, tiers: Sequence[str], taken: Sequence[int | None], role: str) -> tuple[int, ...]:
+        """The one column of the first tier that has any; empty if none has."""
+        for tier in tiers:
+            found = [at for at, name in enumerate(self.plain) if at not in taken and name in tier.split()]
+            if len(found) > 1:
+                choices = " or ".join(repr(self.names[at]) for at in found)
+                raise DataError(f"{self.where}: the {role} could be {choices}. Choose with --{role}-column.")
+            if found:
+                return tuple(found)
+        return ()
+
+    def left_over(self, taken: Sequence[int | None]) -> list[int]:
+        return [
+            at
+            for at, name in enumerate(self.names)
+            if not (at in taken or is_bookkeeping(name) or names_a_label(name))
+        ]
+
+    def take(self, at: int, role: str) -> tuple[int, ...]:
+        log.info("%s: taking column %r as the %s.", self.where, self.names[at], role)
+        return (at,)
+
+    def lacks(self, role: str, advice: str = "") -> DataError:
+        return DataError(
+            f"{self.where}: no {role} column among {self.listing}. Name it with --{role}-column.{advice}"
+        )
+
+
+def _given_labels(header: _Header, request: Request, learned: ColumnNames) -> tuple[int, ...]:
+    wanted: Sequence[str] = learned.labels
+    if label := request.options.label_column:
+        wanted = [label] if plain_name(label) in header.plain else label.split(",")
+        if "*" in label and label not in header.names:
+            wanted = [name for name in header.names if fnmatchcase(name, label)] or wanted
+    return tuple(header.named(name.strip(), "--label-column") for name in wanted)
+
+
+def _given_texts(
+    header: _Header, request: Request, learned: ColumnNames
+) -> tuple[tuple[int, ...], int | None]:
+    options = request.options
+    wanted = options.text_columns or learned.texts
+    # The options serve all files of a run, and an unlabeled one may have just its text.
+    if len(header.names) == 1 and {*map(plain_name, options.text_columns)} - {*header.plain, "1"}:
+        warn_of_unused_flags(request, header.where)
+    texts = tuple(header.named(name, "--text-column") for name in wanted) if len(header.names) > 1 else ()
+    pair = options.pair_column or learned.pair
+    return texts, header.named(pair, "--pair-column") if pair else None
+
+
+def _usual_pair(header: _Header, texts: tuple[int, ...]) -> tuple[tuple[int, ...], int | None]:
+    """Two columns that go together. Where `texts` are given, they must be the first of the two."""
+    plain = header.plain
+    for first, second in _PAIRS:
+        if first in plain and second in plain and texts in ((), (plain.index(first),)):
+            return (plain.index(first),), plain.index(second)
+    return texts, None
+
+
+def _usual_text(header: _Header, taken: Sequence[int | None]) -> tuple[int, ...]:
+    if found := header.in_tiers((*_TEXT, "data"), taken, "text"):
+        return found
+    if len(rest := header.left_over(taken)) != 1:
+        raise header.lacks("text")
+    return header.take(rest[0], "text")
+
+
+def _usual_labels(header: _Header, taken: Sequence[int | None]) -> tuple[int, ...]:
+    if found := header.in_tiers((*_LABEL, *_EXPORTED), taken, "label"):
+        return found
+    names, rest = header.names, header.left_over(taken)
+    if len(scores := [at for at in rest if _SCORE_PREFIX.match(names[at])]) > 1:
+        log.info("%s: taking column %r and its like as scores.", header.where, names[scores[0]])
+        return tuple(scores)
+    if len(rest) > 1:
+        each = shlex.quote(",".join(names[at] for at in rest[:100]))
+        raise header.lacks("label", f" For one column a label, give --label-column {each}")
+    if not rest or names_a_text(names[rest[0]]):
+        raise header.lacks("label")
+    return header.take(rest[0], "label")
+
+
+def _point_to_scores(header: _Header, labels: tuple[int, ...]) -> None:
+    if unread := [at for at, name in enumerate(header.plain) if at not in labels and name in _SCORE_NAMES]:
+        name = shlex.quote(header.names[unread[0]])
+        log.info("%s: to learn from the scores too, give --label-column %s.", header.where, name)
 
 
 def _learned(names: Sequence[str], request: Request, where: str) -> ColumnNames:
