@@ -1,8 +1,6 @@
 """Loads gold rows: reads them, settles the task, matches the labels and holds out a dev slice."""
 
 import logging
-import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, repeat
@@ -10,15 +8,15 @@ from itertools import compress, repeat
 import numpy as np
 
 from tutelage_core.column_names import ColumnNames
+from tutelage_core.data.classes import class_targets, soften
 from tutelage_core.data.dev_slice import choose_dev
-from tutelage_core.data.labels import Matching, label_key, likely_typos, list_labels, match_labels
-from tutelage_core.data.misreadings import refuse_header, refuse_pieces, refuse_totals
-from tutelage_core.data.printed import read_printed
+from tutelage_core.data.gold_records import read_labelled
+from tutelage_core.data.labels import Matching, likely_typos, list_labels
 from tutelage_core.data.rows import row_digest
-from tutelage_core.data.scores import Decided, SoftLabels, read_scores
-from tutelage_core.data.targets import as_classes, as_label_sets, as_values, infer_kind
+from tutelage_core.data.scores import Decided, SoftLabels
+from tutelage_core.data.targets import as_values, infer_kind
 from tutelage_core.errors import DataError, UsageError
-from tutelage_core.tables import Record, Row, Source, TableOptions, read_records
+from tutelage_core.tables import Record, Row, Source, TableOptions
 from tutelage_core.tasks import Floats, Targets, Task, TaskKind
 
 log = logging.getLogger("tutelage")
@@ -84,19 +82,13 @@ def load_gold(
     """
     pairs = True if known and known.pairs else None
     kind = kind or (known.kind if known else None)
-    for_train, unlabeled = _read(train, options, pairs, learned, kind)
+    for_train, unlabeled = read_labelled(train, options, pairs, learned, kind)
     kind = kind or for_train.kind
-    for_dev, more = _read(dev, options, pairs, learned, kind)
+    for_dev, more = read_labelled(dev, options, pairs, learned, kind)
     kind = kind or for_dev.kind
-    train_records, records = for_train.records, for_train.records + for_dev.records
-    softs = [
-        soft._replace(rows=[start + row for row in soft.rows])
-        for start, soft in ((0, for_train.soft), (len(train_records), for_dev.soft))
-        if soft
-    ]
     if known and kind and (kind == "regression") != (len(known.labels) == 1) and kind != "multi_label":
         raise UsageError(f"The model has {len(known.labels)} outputs, which does not fit --task {kind}.")
-    if not records:
+    if not (records := for_train.records + for_dev.records):
         if known is None or kind is None:
             raise UsageError(
                 "There is nothing to learn from. Give labelled rows with --train, or a --teacher."
@@ -107,88 +99,70 @@ def load_gold(
     kind = kind or infer_kind(records)
     if kind == "multi_label" and (unlabeled or more):
         log.warning("A blank label means not labelled yet. Where no label applies, write [] or a row of 0s.")
-    matching, soft = None, None
-    if kind == "regression":
-        labels, targets = (
-            known.labels if known else ("value",),
-            np.array(as_values(records), np.float32),
-        )
-    else:
-        matching, targets = _classes(records, kind, known, label_map or {}, softs)
-        labels = matching.names
-        if softs:
-            targets, soft = _soften(targets, softs, matching)
-    paired = _paired(records)
-    task = replace(known, kind=kind, labels=labels, pairs=paired) if known else Task(kind, labels, paired)
-    second = [(record.row.pair or "").strip() for record in records] if paired else None
-    gold = Gold([record.row.text.strip() for record in records], second, targets, soft)
-
-    first, held = list(range(len(train_records))), list(range(len(train_records), len(records)))
-    if first:
-        _check_classes(task, targets[first], records[0].place, alone=not (known or continued))
-        digests = gold.digests()
-        if dev is None and len(first) >= hold_out_from:
-            chosen = choose_dev(digests, kind, targets, seed)
-            held = [row for row in first if digests[row] in chosen]
-            first = [row for row in first if digests[row] not in chosen]
-            log.info("Holding out %s of %s gold rows as dev.", f"{len(held):,}", f"{len(gold):,}")
-        else:
-            trained = set(digests[: len(first)])
-            if shared := sum(digests[row] in trained for row in held):
-                log.warning(
-                    "%d of %d dev rows also stand in train, which flatters dev scores.", shared, len(held)
-                )
-    train_gold, dev_gold = (gold.take(rows) if rows else None for rows in (first, held))
-    if train_gold and not for_train.soft:
-        train_gold = replace(train_gold, soft=None)
-    if dev_gold and dev is not None and not for_dev.soft:
-        dev_gold = replace(dev_gold, soft=None)
+    task, gold, matching = _as_gold(records, _soft_labels(for_train, for_dev), kind, known, label_map or {})
+    train_gold = _part(gold, range(len(for_train.records)), for_train)
+    dev_gold = _part(gold, range(len(for_train.records), len(records)), for_dev)
+    if train_gold:
+        _check_classes(task, train_gold.targets, records[0].place, alone=not (known or continued))
+        if dev_gold:
+            _warn_of_shared_rows(train_gold, dev_gold)
+        elif len(train_gold) >= hold_out_from:
+            train_gold, dev_gold = _hold_out(train_gold, kind, seed)
     return GoldData(task, train_gold, dev_gold, unlabeled + more, matching, records[0].columns)
 
 
-def _read(
-    source: Source | None,
-    options: TableOptions | None,
-    pairs: bool | None,
-    learned: ColumnNames | None,
-    kind: TaskKind | None,
-) -> tuple[Decided, list[Row]]:
-    """The labelled records of a source, and its rows with a blank label."""
-    if source is None:
-        return Decided([]), []
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the given rows"
-    options = options or TableOptions()
-    labelled, unlabeled, textless = [], [], []
-    for record in read_records(source, options, labels=True, pairs=pairs, learned=learned):
-        if not (record.row.text.strip() or (record.row.pair or "").strip()):
-            textless += [record] * (record.label is not None)
-        elif record.label is None:
-            unlabeled.append(record.row)
-        else:
-            labelled.append(record)
-    if not labelled:
-        raise DataError(
-            f"No row of {name} has both a text and a label. Check the file and --label-column; "
-            "text without labels goes to --unlabeled."
-        )
-    refuse_totals(labelled)
-    if options.header != "no" and options.layout != "ernie":
-        refuse_header(labelled)
-    decided = read_scores(read_printed(labelled), kind, options.label_values)
-    if (kind or decided.kind) == "single_label" and any(record.label == () for record in decided.records):
-        blank = [record.label == () for record in decided.records]
-        unlabeled += [record.row for record in compress(labelled, blank)]
-        if all(blank):
-            raise DataError(f"All rows of {name} have an empty list of labels. Label some rows.")
-        rest = [record for record, empty in zip(labelled, blank, strict=True) if not empty]
-        decided = read_scores(read_printed(rest), kind, options.label_values)
-    if textless:
-        log.warning(
-            "Rows with a label and no text are left out: %d, first at %s.", len(textless), textless[0].where
-        )
-    if unlabeled:
-        log.info("Rows of %s with a blank label, taken as unlabeled text: %d.", name, len(unlabeled))
-    return decided, unlabeled
+def _soft_labels(train: Decided, dev: Decided) -> list[SoftLabels]:
+    """With their rows counted through train and on through dev."""
+    return [
+        soft._replace(rows=[start + row for row in soft.rows])
+        for start, soft in ((0, train.soft), (len(train.records), dev.soft))
+        if soft
+    ]
+
+
+def _as_gold(
+    records: Sequence[Record],
+    softs: Sequence[SoftLabels],
+    kind: TaskKind,
+    known: Task | None,
+    label_map: Mapping[str, str],
+) -> tuple[Task, Gold, Matching | None]:
+    """Train and dev go through together, so that they get the same columns."""
+    matching, soft = None, None
+    if kind == "regression":
+        labels = known.labels if known else ("value",)
+        targets = np.array(as_values(records), np.float32)
+    else:
+        matching, targets = class_targets(records, kind, known, label_map, softs)
+        labels = matching.names
+        if softs:
+            targets, soft = soften(targets, softs, matching)
+    paired = _paired(records)
+    task = replace(known, kind=kind, labels=labels, pairs=paired) if known else Task(kind, labels, paired)
+    pairs = [(record.row.pair or "").strip() for record in records] if paired else None
+    return task, Gold([record.row.text.strip() for record in records], pairs, targets, soft), matching
+
+
+def _part(gold: Gold, rows: range, source: Decided) -> Gold | None:
+    """The rows of one source, which have soft targets only if that source gave scores."""
+    if not rows:
+        return None
+    return gold.take(rows) if source.soft else replace(gold.take(rows), soft=None)
+
+
+def _hold_out(gold: Gold, kind: TaskKind, seed: int) -> tuple[Gold, Gold | None]:
+    digests = gold.digests()
+    chosen = choose_dev(digests, kind, gold.targets, seed)
+    rest = [row for row, digest in enumerate(digests) if digest not in chosen]
+    held = [row for row, digest in enumerate(digests) if digest in chosen]
+    log.info("Holding out %s of %s gold rows as dev.", f"{len(held):,}", f"{len(gold):,}")
+    return gold.take(rest), gold.take(held) if held else None
+
+
+def _warn_of_shared_rows(train: Gold, dev: Gold) -> None:
+    trained = set(train.digests())
+    if shared := sum(digest in trained for digest in dev.digests()):
+        log.warning("%d of %d dev rows also stand in train, which flatters dev scores.", shared, len(dev))
 
 
 def _paired(records: Sequence[Record]) -> bool:
@@ -199,67 +173,6 @@ def _paired(records: Sequence[Record]) -> bool:
             "Give all files the same columns, or name them with --text-column and --pair-column."
         )
     return True in one_of_each
-
-
-def _classes(
-    records: Sequence[Record],
-    kind: TaskKind,
-    known: Task | None,
-    label_map: Mapping[str, str],
-    softs: Sequence[SoftLabels],
-) -> tuple[Matching, Targets]:
-    if kind == "single_label":
-        rows = as_classes(records)
-    else:
-        rows = as_label_sets(records, known.labels if known else ())
-    places: dict[str, str] = {}
-    for record, row in zip(records, rows, strict=True):
-        for label in row:
-            if label not in places:
-                places[label] = record.where
-    counts = Counter(label for row in rows for label in row)
-    for soft in softs:  # also the classes that win no row
-        counts.update(dict.fromkeys(soft.names, 0))
-        places = dict.fromkeys(soft.names, records[soft.rows[0]].where) | places
-    if known is None:
-        renamed = set(map(label_key, label_map))
-        refuse_pieces({label: place for label, place in places.items() if label_key(label) not in renamed})
-    matching = match_labels(counts, places, known.labels if known else None, label_map)
-    for soft in softs:
-        _check_width(soft, matching, records[soft.rows[0]].where)
-    if not matching.names:
-        raise DataError(
-            f"{records[0].where} and all other rows have an empty list of labels. Label some rows."
-        )
-    if kind == "single_label":
-        return matching, np.array([matching.columns[label] for (label,) in rows], np.int64)
-    targets = np.zeros((len(rows), len(matching.names)), np.int64)
-    for at, row in enumerate(rows):
-        targets[at, [matching.columns[label] for label in row]] = 1
-    return matching, targets
-
-
-def _check_width(soft: SoftLabels, matching: Matching, where: str) -> None:
-    """A list of scores has no names, so nothing but its length shows that it fits the classes."""
-    unnamed = soft.names == list(map(str, range(len(soft.names))))
-    if unnamed and len({matching.columns[name] for name in soft.names}) < len(matching.names):
-        raise DataError(
-            f"{where} has a list of {len(soft.names)} scores, for the classes {list_labels(matching.names)}. "
-            "Give a score for each class, and name the list's places with --label-map 0=NAME,1=NAME."
-        )
-
-
-def _soften(targets: Targets, softs: Sequence[SoftLabels], matching: Matching) -> tuple[Targets, Floats]:
-    """Probabilities in the task's columns, and what they decide once classes are merged."""
-    single = targets.ndim == 1
-    soft = (targets[:, None] == np.arange(len(matching.names)) if single else targets).astype(np.float32)
-    merge = np.add if single else np.maximum
-    for rows, names, probabilities in softs:
-        merged = np.zeros((len(rows), len(matching.names)), np.float32)
-        for name, column in zip(names, probabilities.T, strict=True):
-            merged[:, matching.columns[name]] = merge(merged[:, matching.columns[name]], column)
-        soft[rows] = merged
-    return soft.argmax(axis=1) if single else targets, soft
 
 
 def _check_classes(task: Task, targets: Targets, place: str, *, alone: bool) -> None:
