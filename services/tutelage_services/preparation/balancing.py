@@ -19,9 +19,8 @@ def balance(encoder: BertWeights, samples: Sequence[Floats]) -> BertWeights:
     # The norm before each layer; the one in its middle stays with it.
     entries = [encoder.embedding_norm, *(layer.output_norm for layer in encoder.layers)]
     layers = list(encoder.layers)
-    for index, layer in enumerate(
-        layers[:-1] if isinstance(encoder.head, FirstTokenHead) else encoder.layers
-    ):
+    balanced = encoder.layers[:-1] if isinstance(encoder.head, FirstTokenHead) else encoder.layers
+    for index, layer in enumerate(balanced):
         entry = _Change(samples[2 * index], [layer.query, layer.key, layer.value])
         middle = _Change(samples[2 * index + 1], [layer.expand])
         entries[index] = entry.of_norm(entries[index])

@@ -1,15 +1,14 @@
-"""Loads a model as its author saved it, and takes from it the answers that every engine is held to."""
+"""The original of a model, and its answers on the probe's texts, which every engine is held to."""
 
 import inspect
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Tokenizer
 
 from tutelage_core.errors import EngineError, ModelError
 from tutelage_core.tasks import Floats
@@ -18,14 +17,13 @@ from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.runners import Runner, grouped, join
 from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
-from tutelage_services.engines.torch_runner import Classifier, TorchModel, TorchRunner
+from tutelage_services.engines.torch_runner import TorchModel, TorchRunner
 from tutelage_services.preparation import probe
 from tutelage_services.preparation.facts import Facts, read_facts, read_token_rules
-from tutelage_services.preparation.pooling import SentenceModel, read_head
-from tutelage_services.preparation.sources import Source, read_settings
+from tutelage_services.preparation.pretrained import NO_HEAD, load_model, load_tokenizer, reading, wrap
+from tutelage_services.preparation.sources import Source
 
 _INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
-_NO_HEAD = "Train one on your labels with: tutelage finetune BASE --train FILE --out DIR"
 
 
 @dataclass(frozen=True)
@@ -65,11 +63,11 @@ class Original:
 
 
 def load_original(source: Source, threads: int) -> Original:
-    tokenizer = _load_tokenizer(source)
+    tokenizer = load_tokenizer(source)
     classifier = None
     runner: Runner
     if source.is_onnx:
-        with _reading(source):
+        with reading(source):
             session = open_session(source.weights[0], "cpu", threads)
         inputs = {each.name for each in session.get_inputs()}
         if not {"input_ids"} <= inputs <= _INPUTS:
@@ -80,10 +78,10 @@ def load_original(source: Source, threads: int) -> Original:
         rules = read_token_rules(source, tokenizer, reads_types="token_type_ids" in inputs)
         runner = grouped(OnnxRunner(session, rules.pad_id), "alone")
     else:
-        model = _load_model(source, threads)
+        model = load_model(source, threads)
         reads_types = "token_type_ids" in inspect.signature(model.forward).parameters
         rules = read_token_rules(source, tokenizer, reads_types=reads_types)
-        classifier = _wrap(source, model, rules)
+        classifier = wrap(source, model, rules)
         runner = grouped(TorchRunner(classifier, rules, "cpu", "fp32"), "alone")
     tokenizer_json, unk_token = tokenizer.backend_tokenizer.to_str(), tokenizer.unk_token
     theirs = _probe_ids(source, tokenizer, rules)
@@ -93,61 +91,6 @@ def load_original(source: Source, threads: int) -> Original:
     width = None if answers.features is None else answers.features.shape[1]
     facts = read_facts(source, unk_token, rules, outputs=answers.logits.shape[1], feature_width=width)
     return Original(source, facts, tokenizer_json, classifier, rows, answers, runner)
-
-
-def load_module(source: Source, rules: TokenRules, threads: int) -> TorchModel:
-    return _wrap(source, _load_model(source, threads), rules)
-
-
-def _wrap(source: Source, model: Any, rules: TokenRules) -> TorchModel:
-    if source.pipeline is None:
-        return Classifier(model, rules)
-    with _reading(source):
-        head = read_head(source.pipeline, lambda: _load_tokenizer(source))
-    return SentenceModel(model, rules, head)
-
-
-def _load_model(source: Source, threads: int) -> Any:
-    torch.set_num_threads(threads)
-    loader = "AutoModel" if source.pipeline else "AutoModelForSequenceClassification"
-    if source.pipeline and "t5" in str(read_settings(source.folder / "config.json").get("model_type")):
-        loader = "AutoModelForTextEncoding"  # without the decoder
-    with _reading(source):
-        model, report = getattr(transformers, loader).from_pretrained(
-            source.folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
-        )
-    # No sentence vector passes through BERT's own pooler, so many encoders are saved without it.
-    missing = sorted(
-        key for key in report["missing_keys"] if not (source.pipeline and key.startswith("pooler."))
-    )
-    if missing and source.pipeline:
-        raise ModelError(
-            f"{source.name} lacks the weights {', '.join(missing[:4])}. Save or download it again."
-        )
-    if missing:
-        raise ModelError(
-            f"{source.name} has no trained classifier head (it lacks {', '.join(missing[:4])}), "
-            f"so its logits would be random. {_NO_HEAD}"
-        )
-    return model.eval().requires_grad_(False)
-
-
-def _load_tokenizer(source: Source) -> Any:
-    with _reading(source):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise ModelError(
-            f"The tokenizer of {source.name} ({type(tokenizer).__name__}) exists only in Python. "
-            "Choose a model that has a tokenizer.json."
-        )
-    tokenizer.truncation_side = "right"  # students read a text's start too
-    if source.pipeline:
-        text, backend = source.pipeline.text, tokenizer.backend_tokenizer
-        tokenizer.model_max_length = max(tokenizer.model_max_length, text.max_seq_length or 0)
-        if text.do_lower_case:
-            others = [] if backend.normalizer is None else [backend.normalizer]
-            backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *others])
-    return tokenizer
 
 
 def _probe_calls(source: Source, rules: TokenRules) -> Iterator[tuple[list[str], list[str] | None, int]]:
@@ -181,7 +124,7 @@ def _answer(source: Source, runner: Runner, rows: list[Encoded]) -> Outputs:
         first = runner(rows[:1])
         if first.logits.ndim > 2:
             raise ModelError(
-                f"{source.name} gives a vector for each token, so it has no classifier head. {_NO_HEAD}"
+                f"{source.name} gives a vector for each token, so it has no classifier head. {NO_HEAD}"
             )
         logits, features = runner(rows) if len(rows) > 1 else first
     except EngineError as error:
@@ -189,25 +132,3 @@ def _answer(source: Source, runner: Runner, rows: list[Encoded]) -> Outputs:
     if not np.isfinite(features if source.pipeline and features is not None else logits).all():
         raise ModelError(f"{source.name} gives values that are not finite. Its training may have diverged.")
     return Outputs(logits.reshape(len(rows), -1), features)
-
-
-@contextmanager
-def _reading(source: Source) -> Iterator[None]:
-    """Keeps transformers' bars and reports out of the log; our own errors say what matters in them."""
-    chatter = transformers.utils.logging
-    level, bars = chatter.get_verbosity(), chatter.is_progress_bar_enabled()
-    chatter.set_verbosity_error()
-    chatter.disable_progress_bar()
-    try:
-        yield
-    except Exception as error:  # each file format's library has errors of its own
-        kind = "sentence encoder" if source.pipeline else "text classifier"
-        reason = str(error).strip().partition("\n")[0][:400]
-        raise ModelError(
-            f"{source.name} cannot be loaded as a {kind}: {reason} "
-            "If a file is damaged, save or download the model again."
-        ) from error
-    finally:
-        chatter.set_verbosity(level)
-        if bars:
-            chatter.enable_progress_bar()

@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field, PositiveInt, TypeAdapter, ValidationError
 
 from tutelage_core.errors import ModelError
 
-FILES = ("modules.json", "config_sentence_transformers.json", "sentence_*_config.json")
+_TEXT_FILES = "sentence_*_config.json"
+FILES = ("modules.json", "config_sentence_transformers.json", _TEXT_FILES)
 _DENSE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 MODULE_FILES = ("config.json", *_DENSE_WEIGHTS)
 
@@ -119,7 +120,7 @@ def read_pipeline(name: str, folder: Path) -> SentencePipeline | None:
         return None
     pooling, *steps = modules
     settings = _parse(name, folder, "config_sentence_transformers.json", _EncoderSettings, optional=True)
-    text_file = min((file.name for file in folder.glob(FILES[2])), default="sentence_bert_config.json")
+    text_file = min((file.name for file in folder.glob(_TEXT_FILES)), default="sentence_bert_config.json")
     return SentencePipeline(
         prompt=_prompt(name, settings),
         text=_parse(name, folder, text_file, TextSettings, optional=True),

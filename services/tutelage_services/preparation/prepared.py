@@ -222,7 +222,7 @@ class PreparedModel:
         rules = self.facts.tokens
         if variant.backend == "torch":
             from tutelage_services.engines.torch_runner import TorchRunner
-            from tutelage_services.preparation.original import load_module
+            from tutelage_services.preparation.pretrained import load_module
 
             runner = TorchRunner(
                 load_module(self._source, rules, threads), rules, variant.device, variant.precision
