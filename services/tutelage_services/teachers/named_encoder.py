@@ -9,9 +9,7 @@ from tutelage_core.tasks import Floats, TaskKind
 from tutelage_services.engines.base import Encoded, Outputs
 from tutelage_services.label_names import LabelNames
 from tutelage_services.preparation.transformer import TransformerEngine
-from tutelage_services.teachers.base import Answer
 from tutelage_services.teachers.encoder import EncoderTeacher
-from tutelage_services.teachers.local import row_values
 from tutelage_services.teachers.naming import named_fingerprint, named_task
 
 _SCALE = 20  # at which most sentence encoders are trained
@@ -36,11 +34,9 @@ class NamedEncoderTeacher(EncoderTeacher):
         fingerprint = named_fingerprint(self.kind, task, engine.description.fingerprint, phrases)
         self.description = replace(engine.description, task=task, fingerprint=fingerprint)
 
-    def compute(self, questions: list[Encoded], features: bool) -> list[Answer]:
-        vectors = self._vectors(questions)
-        logits = _SCALE * self._nearness(_unit(vectors))
-        rows = zip(row_values(Outputs(logits, vectors if features else None)), questions, strict=True)
-        return [Answer(values, len(row.ids), row.truncated) for values, row in rows]
+    def _outputs(self, rows: list[Encoded], features: bool) -> Outputs:
+        vectors = self._vectors(rows)
+        return Outputs(_SCALE * self._nearness(_unit(vectors)), vectors if features else None)
 
     def _nearness(self, texts: Floats) -> Floats:
         cosines = texts @ self._labels.T

@@ -53,7 +53,7 @@ class NliTeacher(LocalTeacher[Encoded]):
             feature_width=None,
             seen_rows=None,
         )
-        self.read([], None, None)
+        self.read([], None, None)  # refuses, at the start, hypotheses that leave no room for a text
 
     def read(self, texts: Strings, pairs: Strings | None, max_tokens: int | None) -> list[Encoded]:
         if pairs is not None:

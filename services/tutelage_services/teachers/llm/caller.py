@@ -36,9 +36,7 @@ class Caller:
     ) -> None:
         self._chat, self._prompt, self._pace, self._wait = chat, prompt, pace, wait
         self._body = {name: value for name, value in body.items() if value is not None}
-        replaced = {*body, *["max_tokens"] * ("max_completion_tokens" in body)}
-        replaced |= set() if body.get("logprobs", True) else {"top_logprobs"}
-        self._fields = {name: value for name, value in fields.items() if name not in replaced}
+        self._fields = _not_replaced(fields, body)
         self.bill = Bill()
         self._learning = threading.Lock()
         self._learnt = self._reached = self._waiting = False
@@ -125,6 +123,16 @@ class Caller:
             self._waiting = True
             log.warning("%s %s (%s). Waiting up to %s.", url, state, setback, duration(self._wait))
         self._pace.hold(min(pause, self._wait - waited))
+
+
+def _not_replaced(fields: Fields, body: Mapping[str, Any]) -> Fields:
+    """Our fields, less those that the user's body sets, sets by a newer name, or turns off."""
+    replaced = set(body)
+    if "max_completion_tokens" in body:
+        replaced.add("max_tokens")
+    if not body.get("logprobs", True):
+        replaced.add("top_logprobs")
+    return {name: value for name, value in fields.items() if name not in replaced}
 
 
 def _plainer(fields: Fields, complaint: str, guess: bool) -> Fields | None:

@@ -13,9 +13,10 @@ from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.base import Answer, Strings, Teacher
 from tutelage_services.teachers.llm.caller import Caller, Fields
 from tutelage_services.teachers.llm.chat import CHARACTERS_A_TOKEN, Chat
-from tutelage_services.teachers.llm.pace import Pace, UnderWay
+from tutelage_services.teachers.llm.pace import Pace
 from tutelage_services.teachers.llm.prompt import Prompt
 from tutelage_services.teachers.llm.reading import AnswerReader, Completion
+from tutelage_services.teachers.llm.under_way import UnderWay
 from tutelage_services.teachers.naming import named_fingerprint, named_task
 
 log = logging.getLogger("tutelage")
