@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutelage_core.options import Split
-from tutelage_core.student.id_rows import ID_BYTES, IdRows
-from tutelage_core.student.id_rows import Ids as Ids
+from tutelage_core.student.id_rows import ID_BYTES, IdRows, Ids
 from tutelage_core.student.kernels.reader import Found, Lexicon, Reader
 from tutelage_core.student.texts import Texts, as_texts, batches
 from tutelage_core.student.words import MASKS, UNKNOWN, Memo, find_words, fold, scan_words, split_words

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tutelage_core.student.bundle import NGRAM_ID_BITS
-from tutelage_core.student.featuriser import Ids
+from tutelage_core.student.id_rows import Ids
 from tutelage_trainer.students.base import Recipe, TextEncoder
 from tutelage_trainer.students.table import EmbeddingTable
 from tutelage_trainer.students.writer import Writer

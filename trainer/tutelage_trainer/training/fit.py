@@ -8,7 +8,8 @@ from typing import NamedTuple
 from tutelage_core.cores import usable_cores
 from tutelage_core.data.gold import Gold
 from tutelage_core.metrics import metric
-from tutelage_core.student.featuriser import Featuriser, Ids, pad
+from tutelage_core.student.featuriser import Featuriser, pad
+from tutelage_core.student.id_rows import Ids
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats, Task
 from tutelage_trainer.students.base import Recipe

@@ -17,7 +17,7 @@ from tutelage_core.student.texts import BATCH_ROWS, BATCH_SIZE, Texts, Utf8
 _SEPARATOR = bytes([kernel.SEPARATOR])
 _CAPACITY = 4 * BATCH_SIZE  # bytes of text, and ids
 
-source_of(kernel)
+source_of(kernel)  # read now, before an upgrade can replace the file
 
 
 class Lexicon(NamedTuple):
