@@ -107,3 +107,8 @@ class StorageError(TutelageError):
     """A write failed, as on a full disk. What was stored before is whole."""
 
     code = "storage"
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, to quote in one of ours. An error with no message is named by its type."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tutelage_core.errors import NotAStudentError
+from tutelage_core.errors import NotAStudentError, first_line
 from tutelage_core.student.bundle import FILES, MANIFEST
 
 _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -27,6 +27,6 @@ def download(name: str, revision: str | None) -> Path:
     except Exception as error:  # the library raises its own errors, its HTTP client's and OSError
         raise NotAStudentError(
             f"There is no student in {name}, and the Hugging Face Hub did not give one of that name "
-            f"({str(error).strip().partition(chr(10))[0]}). Check the name, the revision and the network; "
+            f"({first_line(error)}). Check the name, the revision and the network; "
             "for a private one, set HF_TOKEN."
         ) from error

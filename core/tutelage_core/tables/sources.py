@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tutelage_core.errors import DataError
+from tutelage_core.errors import DataError, first_line
 from tutelage_core.tables.records import Source
 from tutelage_core.tables.streams import STDIN
 
@@ -133,7 +133,7 @@ def _download(address: str) -> list[Path]:
         )
     except Exception as error:  # the library raises its own errors, its HTTP client's and OSError
         raise DataError(
-            f"Could not fetch {address}: {str(error).strip().splitlines()[0]} "
+            f"Could not fetch {address}: {first_line(error)} "
             "Check the name and the network; for a private data set, set HF_TOKEN."
         ) from error
     return _local(Path(folder), path, address)

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from tutelage_core.errors import first_line
+
 Tensors = tuple[Tensor, ...]
 Forward = Callable[[Tensor], Tensors]
 
@@ -50,7 +52,7 @@ class CudaGraphs:
                 raise
             except RuntimeError as error:
                 cause = error.__context__ or error  # ending a spoilt recording fails too
-                raise NotRecordableError(str(cause).strip().partition("\n")[0]) from error
+                raise NotRecordableError(first_line(cause)) from error
         self._graphs[inputs.shape] = graph, inputs, results
 
 

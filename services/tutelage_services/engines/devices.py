@@ -3,6 +3,7 @@
 import ctypes
 import sys
 
+from tutelage_core.errors import first_line
 from tutelage_core.onnx_runtime import onnxruntime
 from tutelage_services.engines.onnx_runner import CUDA, CudaError, open_session
 
@@ -67,5 +68,5 @@ def _torch_problem() -> str | None:
         square = torch.ones(2, 2, device="cuda")
         (square @ square).cpu()
     except (AssertionError, RuntimeError) as error:
-        return f"torch cannot compute on CUDA ({str(error).strip().splitlines()[0]})"
+        return f"torch cannot compute on CUDA ({first_line(error)})"
     return None

@@ -2,7 +2,7 @@
 
 import re
 
-from tutelage_core.errors import EngineError
+from tutelage_core.errors import EngineError, first_line
 
 _OUT_OF_MEMORY = re.compile(r"(failed to|can't) allocate|out of memory|alloc_failed|bad[_ ]alloc", re.I)
 _OF_CUDA = re.compile(r"(CUDA|cuBLAS|cuDNN)( driver)? (error|failure)|(CUBLAS|CUDNN)_STATUS|cudaError", re.I)
@@ -18,5 +18,5 @@ def failure(library: str, error: Exception) -> MemoryError | EngineError:
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message):
         return MemoryError(message)
     if _OF_CUDA.search(message):
-        return CudaFaultError(f"{library} failed on the GPU: {message.splitlines()[0]}")
+        return CudaFaultError(f"{library} failed on the GPU: {first_line(error)}")
     return EngineError(f"{library} failed: {message}")

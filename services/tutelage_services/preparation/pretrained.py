@@ -8,7 +8,7 @@ import torch
 import transformers
 from tokenizers import normalizers
 
-from tutelage_core.errors import ModelError
+from tutelage_core.errors import ModelError, first_line
 from tutelage_services.engines.tokenizing import TokenRules
 from tutelage_services.engines.torch_runner import Classifier, TorchModel
 from tutelage_services.preparation.pooling import SentenceModel, read_head
@@ -84,7 +84,7 @@ def reading(source: Source) -> Iterator[None]:
         yield
     except Exception as error:  # each file format's library has errors of its own
         kind = "sentence encoder" if source.pipeline else "text classifier"
-        reason = str(error).strip().partition("\n")[0][:400]
+        reason = first_line(error)[:400]
         raise ModelError(
             f"{source.name} cannot be loaded as a {kind}: {reason} "
             "If a file is damaged, save or download the model again."

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tutelage_core.errors import ModelError
+from tutelage_core.errors import ModelError, first_line
 from tutelage_core.progress import log, stderr
 from tutelage_services.preparation import pipeline
 from tutelage_services.preparation.pipeline import SentencePipeline
@@ -115,7 +115,7 @@ def on_hub(name: str, revision: str | None) -> Source:
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
         raise ModelError(
             f"There is no folder {name}, and the Hugging Face Hub did not give a model of that name "
-            f"({str(error).strip().splitlines()[0]}). Check the name and the network; "
+            f"({first_line(error)}). Check the name and the network; "
             "for a private or gated model, set HF_TOKEN."
         ) from error
     except Exception as error:  # of the network or the disk, from whichever library the Hub's client uses

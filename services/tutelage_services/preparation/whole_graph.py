@@ -9,7 +9,7 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from tutelage_core.errors import ModelError
+from tutelage_core.errors import ModelError, first_line
 from tutelage_core.onnx_graph import Graph, ints
 from tutelage_services.engines.torch_runner import TorchModel
 from tutelage_services.preparation import int8
@@ -71,7 +71,7 @@ def export(classifier: TorchModel, *, has_features: bool) -> onnx.ModelProto:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        reason = first_line(error.__cause__ or error)[:300]
         raise NoGraphError(f"it does not export to ONNX ({reason})") from error
     assert program is not None
     model: onnx.ModelProto = program.model_proto

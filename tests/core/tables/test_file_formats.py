@@ -294,3 +294,12 @@ for source in ["reviews/data/train-*.csv", "reviews@main/data/train-1.csv", "rev
         done.stderr
     )
     assert {Path(name).name for name in hub.fetched} == {"train-0.csv", "train-1.csv"}
+
+
+def test_a_download_that_fails_with_no_message_is_named_by_its_type(monkeypatch):
+    def time_out(*_, **__):
+        raise TimeoutError
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", time_out)
+    with pytest.raises(DataError, match=r"Could not fetch hf://datasets/acme/reviews: TimeoutError"):
+        list(read_texts("hf://datasets/acme/reviews"))
