@@ -105,6 +105,12 @@ class Task:
             return [[self.labels[index] for index in np.flatnonzero(row)] for row in targets]
         return list(targets.tolist())
 
+    def count(self, targets: Targets) -> NDArray[np.int64]:
+        """How many rows have each label. Not for regression."""
+        if targets.ndim == 2:
+            return np.asarray(targets.sum(axis=0))
+        return np.bincount(targets, minlength=len(self.labels))
+
     def confidence(self, logits: Floats) -> Floats:
         """How sure each row is: its top score, or that of its least sure label when multi-label.
 

@@ -51,6 +51,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or host.lower().endswith(".localhost")
 
 
+def skips_proxy(host: str) -> bool:
+    """Whether the host is this machine, so that no proxy of the environment may get the text."""
+    return is_loopback(host) or host in ("0.0.0.0", "::")
+
+
 class Replica:
     def __init__(self, url: str, headers: Mapping[str, str], tls: ssl.SSLContext, patience: float) -> None:
         try:
@@ -64,7 +69,7 @@ class Replica:
         self._patience = patience
         self._base, self._tls = str(address).rstrip("/"), tls
         self._headers = httpx.Headers({**headers, "content-type": codec.MSGPACK})
-        self._direct = is_loopback(address.host) or address.host in ("0.0.0.0", "::")
+        self._direct = skips_proxy(address.host)
         # One httpx client a connection: a shared pool polls all its connections several times a request,
         # and can time out. The caller bounds concurrency.
         self._idle: list[httpx.AsyncClient] = []

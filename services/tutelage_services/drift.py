@@ -1,7 +1,5 @@
 """Counts what a served student reads and answers, so that a change in its traffic shows."""
 
-import numpy as np
-
 from tutelage_core.tasks import Floats
 from tutelage_services.batching.queries import Query, TextQuery
 from tutelage_services.metrics import Metrics
@@ -27,7 +25,7 @@ class Drift:
             if self._task.abstains_under is not None:
                 answers = answers[~self._task.abstains(logits)]
                 self._metrics.abstentions.inc(len(logits) - len(answers))
-            counts = np.bincount(answers) if answers.ndim == 1 else answers.sum(axis=0)
+            counts = self._task.count(answers)
             for column in counts.nonzero()[0].tolist():
                 self._predictions[column].inc(int(counts[column]))
         if isinstance(query, TextQuery):

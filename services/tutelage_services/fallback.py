@@ -102,10 +102,8 @@ class Fallback:
                 for chunk, call in zip(chunks, calls, strict=True):
                     labeled = await call
                     limit.reschedule(asyncio.get_running_loop().time() + self._options.timeout)
-                    failed, predictions = (
-                        labeled.failures(),
-                        task.predictions(labeled.logits[:, columns], top_k),
-                    )
+                    failed = labeled.failures()
+                    predictions = task.predictions(labeled.logits[:, columns], top_k)
                     answers |= compress(zip(chunk, predictions, strict=True), ~failed)
                     self._metrics.failed_rows.inc(int(failed.sum()))
         except (UnavailableError, LlmError, TeacherChangedError, UnauthorizedError, TimeoutError) as error:

@@ -18,7 +18,7 @@ from tutelage_core.metrics.rules import coverage_figures
 from tutelage_core.student.runtime import Student
 from tutelage_core.tables import Source, TableOptions
 from tutelage_core.tables.sources import find_parts
-from tutelage_core.tables.writing import output_format, write_rows
+from tutelage_core.tables.writing import output_format, refuse_input_as_output, write_rows
 from tutelage_core.tasks import Floats, Targets, Task
 
 log = logging.getLogger("tutelage")
@@ -41,8 +41,8 @@ def compare(
     With it, the new student passes only when it is shown to be at most that much worse.
     """
     form = output_format(options.out)
-    if options.out and any(options.out.resolve() == part.resolve() for part in find_parts(data) or []):
-        raise UsageError(f"--out {options.out} is also the input. Name another file.")
+    if options.out:
+        refuse_input_as_output(options.out, find_parts(data) or [])
     students = {"old": Student.load(old_path), "new": Student.load(new_path)}
     task = _joint_task(students["old"].task, students["new"].task)
     if options.out and task.kind == "regression":
@@ -59,10 +59,8 @@ def compare(
         if seen_as(student.manifest, data, options.table) == "train":
             log.warning("These rows trained the %s student, which flatters it. Give --data fresh rows.", name)
         logits = student.logits(gold.texts, gold.pairs)
-        answers[name], abstained[name] = (
-            _in_columns(task, student.task, logits),
-            student.task.abstains(logits),
-        )
+        answers[name] = _in_columns(task, student.task, logits)
+        abstained[name] = student.task.abstains(logits)
         if student.task.labels == task.labels and name == "new":
             rows.doubt_matching(logits)
         figures[name] = {

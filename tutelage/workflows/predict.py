@@ -27,7 +27,7 @@ from tutelage_core.tables import TableOptions
 from tutelage_core.tables.batches import read_batches
 from tutelage_core.tables.records import Rows
 from tutelage_core.tables.sources import Files, find_parts
-from tutelage_core.tables.writing import output_format, write_rows
+from tutelage_core.tables.writing import output_format, refuse_input_as_output, write_rows
 
 log = logging.getLogger("tutelage")
 
@@ -119,8 +119,8 @@ def _into_one(
 ) -> job.Result:
     started, out, tally = monotonic(), options.out, Tally()
     form, parts = output_format(out, options.format), find_parts(Files(inputs)) or []
-    if out and any(out.resolve() == part.resolve() for part in parts):
-        raise UsageError(f"--out {out} is also the input. Name another file.")
+    if out:
+        refuse_input_as_output(out, parts)
     predictor = Predictor(bundle, asked)
     batches = read_batches(parts, predictor.request(skip=options.bad_rows == "skip"))
     # Reading ahead of a pipe would hold back the answers that its writer may be waiting for.

@@ -179,9 +179,8 @@ def _check_classes(task: Task, targets: Targets, place: str, *, alone: bool) -> 
     """`alone`: no model brings classes of its own."""
     if task.kind == "regression":
         return
-    single = task.kind == "single_label"
-    counts = np.bincount(targets, minlength=len(task.labels)) if single else targets.sum(axis=0)
-    if alone and single and np.count_nonzero(counts) < 2:
+    counts = task.count(targets)
+    if alone and task.kind == "single_label" and np.count_nonzero(counts) < 2:
         raise DataError(
             f"Every row of {place.rpartition(',')[0]} has the label {task.labels[int(counts.argmax())]!r}. "
             "A classifier needs two classes or more: add rows, or check --label-column."

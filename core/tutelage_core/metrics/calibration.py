@@ -26,10 +26,8 @@ def _temperature(task: Task, logits: Floats, targets: Targets) -> float:
 
     wide = logits.astype(np.float64)
     if task.kind == "multi_label":  # each label is a choice between two classes
-        wide, targets = (
-            np.stack([np.zeros(wide.size), wide.ravel()], axis=1),
-            targets.ravel().astype(np.int64),
-        )
+        wide = np.stack([np.zeros(wide.size), wide.ravel()], axis=1)
+        targets = targets.ravel().astype(np.int64)
     # Platt's smoothing: a few rows that are all right do not prove certainty.
     doubt = 2 / (len(targets) + 2)
 

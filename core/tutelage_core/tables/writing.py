@@ -16,6 +16,7 @@ from tutelage_core.storage import atomic
 from tutelage_core.tables.arrow_columns import ArrowColumns, arrow_table, names_in, widened
 from tutelage_core.tables.cells import runs_as_formula
 from tutelage_core.tables.json_text import as_string, escaped_lines, finite, json_line
+from tutelage_core.tables.limits import SHEET_ROWS
 from tutelage_core.tables.records import Rows
 from tutelage_core.tables.streams import PACKINGS, extension
 from tutelage_core.terminal import printable
@@ -31,7 +32,7 @@ FORMATS = {
     ".pq": "parquet",
 }
 _ROW_GROUP_BYTES = 16 << 20
-_XLSX_ROWS, _XLSX_CHARACTERS = 1_048_576, 32_767
+_XLSX_CHARACTERS = 32_767
 # What XML cannot hold, and what would be read as the escape for it.
 _XLSX_ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
@@ -50,6 +51,11 @@ def output_format(out: Path | None, chosen: str | None = None) -> str:
     if out and out.exists() and not out.is_file():
         raise UsageError(f"--out {out} is not a plain file. Name a file, or omit --out for standard output.")
     return form
+
+
+def refuse_input_as_output(out: Path, parts: Iterable[Path]) -> None:
+    if any(out.resolve() == part.resolve() for part in parts):
+        raise UsageError(f"--out {out} is also the input. Name another file.")
 
 
 def write_rows(
@@ -169,8 +175,8 @@ def _write_xlsx(batches: Iterable[Rows], stream: IO[bytes]) -> None:
                 sheet.append([cell(name, 0) for name in names])
             for row in batch:
                 rows += 1
-                if rows >= _XLSX_ROWS:
-                    raise DataError(f"A sheet holds {_XLSX_ROWS:,} rows at most. Write CSV or JSON Lines.")
+                if rows >= SHEET_ROWS:
+                    raise DataError(f"A sheet holds {SHEET_ROWS:,} rows at most. Write CSV or JSON Lines.")
                 sheet.append([cell(row.get(name), rows) for name in names])
     book.save(stream)
 

@@ -8,7 +8,7 @@ import numpy as np
 from tutelage_core.data.gold import Gold, GoldData
 from tutelage_core.data.labels import label_key, list_labels
 from tutelage_core.progress import log
-from tutelage_core.tasks import Targets, Task
+from tutelage_core.tasks import Task
 from tutelage_trainer.distill.inputs import Inputs
 from tutelage_trainer.distill.settings import Settings
 from tutelage_trainer.distill.supervision import Supervision
@@ -27,7 +27,7 @@ def lacking(inputs: Inputs, task: Task, gold: Gold | None) -> list[int]:
     """The columns of the old student's labels that these rows would let fade."""
     if not (inputs.start and gold) or task.kind == "regression":
         return []
-    old, counts = set(map(label_key, inputs.start.manifest.task.labels)), _counts(task, gold.targets)
+    old, counts = set(map(label_key, inputs.start.manifest.task.labels)), task.count(gold.targets)
     outnumbered = (counts < _FEW_ROWS) & (_OUTNUMBERED * counts < counts.max())
     scarce = np.flatnonzero(outnumbered | (counts <= _SCARCE * counts.mean())).tolist()
     return [column for column in scarce if label_key(task.labels[column]) in old]
@@ -57,7 +57,7 @@ def with_rehearsal(
         settings.transfer_seed,
     )
     real = [item.row for item in sample.rows]
-    shown = _counts(task, task.decide(old.logits(old.trusted(real, data.train)))) if fading else np.zeros(0)
+    shown = task.count(task.decide(old.logits(old.trusted(real, data.train)))) if fading else np.zeros(0)
     unshown = [column for column in fading if shown[column] < _ENOUGH_REAL]
     rows = real + old.make_up(unshown, shape.typical, settings.transfer_seed)
     Random(settings.transfer_seed).shuffle(rows)
@@ -98,9 +98,3 @@ def _noted(base: Supervision, notes: list[str]) -> Supervision:
     for note in notes:
         log.warning("%s", note)
     return replace(base, notes=(*base.notes, *notes))
-
-
-def _counts(task: Task, targets: Targets) -> Targets:
-    return np.asarray(
-        targets.sum(axis=0) if targets.ndim == 2 else np.bincount(targets, minlength=len(task.labels))
-    )

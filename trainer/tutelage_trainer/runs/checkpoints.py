@@ -71,14 +71,10 @@ class Checkpoints:
 
 def write_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str]) -> None:
     """`save_file`, with a failed write as the OSError that `storage.atomic` explains."""
-    # safetensors leaves its files readable by their owner alone, and a server may run as another user.
-    path.touch()
-    mode = path.stat().st_mode
     try:
         save_file(tensors, path, metadata)
     except SafetensorError as error:
         raise OSError(str(error)) from error
-    path.chmod(mode)
 
 
 def read_state(path: Path) -> dict[str, Any]:

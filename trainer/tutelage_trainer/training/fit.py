@@ -105,7 +105,7 @@ def batch_size(settings: TrainingSettings, rows: int) -> int:
 def rows_reached(settings: TrainingSettings, rows: int, has_gold: bool) -> int:
     """Of a transfer set, so that with --steps the teacher is asked for no more."""
     if settings.steps is not None:
-        gold_turns, turns = map(int, settings.interleave.split(":"))
+        gold_turns, turns = settings.turns
         batches = max(settings.steps * turns // (turns + gold_turns * has_gold), 1)
         while (reached := batches * batch_size(settings, rows)) < rows:
             rows = reached
@@ -174,7 +174,7 @@ def _plan_steps(
     assert main is not None
     size = batch_size(settings, main.size)
     weights = class_weights(data.task, settings, data.gold.targets if data.gold else None)
-    gold_turns, teacher_turns = map(int, settings.interleave.split(":")) if data.transfer else (1, 0)
+    gold_turns, teacher_turns = settings.turns if data.transfer else (1, 0)
 
     streams = []
     if gold and gold_turns:

@@ -38,7 +38,7 @@ def class_weights(task: Task, settings: TrainingSettings, targets: Targets | Non
     elif targets is None:
         raise UsageError("Balanced class weights are counted from gold. Give --train, or name the weights.")
     else:
-        counts = targets.sum(0) if targets.ndim == 2 else np.bincount(targets, minlength=len(task.labels))
+        counts = task.count(targets)
         weights = counts.mean() / np.maximum(counts, 1)
     return torch.tensor(weights, dtype=torch.float32)
 

@@ -75,6 +75,12 @@ class TrainingSettings(SeedOptions, StudentSettings):
         None, "Steps between two scorings. Default: a twentieth of all steps.", ge=1
     )
 
+    @property
+    def turns(self) -> tuple[int, int]:
+        """Of `interleave`: gold's batches in a row, and the teacher's."""
+        gold, teacher = self.interleave.split(":")
+        return int(gold), int(teacher)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Compute:

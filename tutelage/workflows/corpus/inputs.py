@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from tutelage.workflows.corpus.job import RECORD
 from tutelage_core.errors import UsageError
 from tutelage_core.storage import atomic
 from tutelage_core.tables.sources import find_parts
@@ -63,7 +64,7 @@ def _files(source: str, out: Path, *, splits: bool) -> list[Path]:
     files = find_parts(f"{glob.escape(str(typed))}/*" if whole else source) or []
     # A pattern such as **/*.jsonl also finds what the job itself has written.
     apart = [file for file in files if file == STDIN or not file.resolve().is_relative_to(inside)]
-    if len(apart) < len(files) and not (apart and (out / "_job.json").exists() and not typed.exists()):
+    if len(apart) < len(files) and not (apart and (out / RECORD).exists() and not typed.exists()):
         raise _overlap(source, out)
     return apart
 

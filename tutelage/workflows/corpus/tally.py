@@ -33,7 +33,7 @@ class Tally:
             return tally
         tally.scores.update(spread.round(3).tolist())
         answers = task.decide(logits)[~task.abstains(logits)]
-        counts = answers.sum(axis=0) if answers.ndim == 2 else np.bincount(answers)
+        counts = task.count(answers)
         tally.labels.update({task.labels[at]: int(counts[at]) for at in np.flatnonzero(counts)})
         tally.abstained = len(logits) - len(answers)
         return tally

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tutelage_core.errors import LlmError, QuotaError, UsageError
 from tutelage_proto.client import check_key
-from tutelage_proto.replica import Setback, is_loopback
+from tutelage_proto.replica import Setback, skips_proxy
 from tutelage_services.teachers.llm.reading import Completion, Token
 
 CHARACTERS_A_TOKEN = 4  # we have no tokenizer for the model
@@ -87,7 +87,6 @@ class Chat:
         self.url = f"{address.scheme}://{address.netloc.lower()}{path}"
         self._model = model
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        direct = is_loopback(host) or host in ("0.0.0.0", "::")
         self._client = openai.OpenAI(
             base_url=self.url,
             api_key=check_key(self._key or "none"),
@@ -95,7 +94,7 @@ class Chat:
             max_retries=0,
             timeout=_TIMEOUT,
             # A redirect would send the text to an address that the user did not name.
-            http_client=openai.DefaultHttpxClient(trust_env=not direct, follow_redirects=False),
+            http_client=openai.DefaultHttpxClient(trust_env=not skips_proxy(host), follow_redirects=False),
         )
 
     def complete(self, messages: list[Any], fields: dict[str, Any]) -> Completion:
