@@ -20,66 +20,74 @@ def by_position(head: Rows, request: Request, where: str) -> tuple[list[str], Co
     options, width = request.options, len(head[0])
     if width > MOST_COLUMNS:
         raise too_wide(where)
-    names = positions(width)
-    shown = ", ".join(repr(cell[:30]) for cell in head[0][:12])
-    if width == 1 and not (request.labels or request.pairs):
-        log.info("%s is no known column name, so it is read as a text.", where)
-        if not options.header and any(plain_name(row[0]) == "text" for row in head[:30]):
-            log.warning("%s: the line `text` below is read as a row. For a header, pass --header yes.", where)
-        warn_of_unused_flags(request, where)
-        return ["text"], Columns((0,))
     if width == 1:
-        lacks = "second text" if request.pairs else "label"
-        raise NoLabelError(
-            f"{where}: there is no column for the {lacks}, only {shown}. "
-            "Add one, with a header line. Tabs separate the columns, or commas in a file that is named .csv. "
-            "Text without labels goes to --unlabeled."
-        )
-    if (
-        not request.pairs
-        and width == 2
-        and (label := options.label_column) in names
-        and not options.text_columns
-    ):
+        return _one_column(head, request, where)
+    names, label = positions(width), options.label_column
+    if width == 2 and label in names and not (request.pairs or options.text_columns):
         names = ["label", "text"] if label == "1" else ["text", "label"]
         return names, by_name(names, replace(request, options=TableOptions()), where)
-    if request.labels and (label := options.label_column) and not re.fullmatch(r"[\d, ]+", label):
+    if request.labels and label and not re.fullmatch(r"[\d, ]+", label):
         log.warning("%s is no header, so --label-column %s does not apply to it.", where, label)
     if options.text_columns or request.learned.width == width:
         if missing := [name for name in options.text_columns if not name.isdecimal()]:
-            raise DataError(f"{where}: there is no column {missing[0]!r}. Give --text-column one of {shown}.")
-        return names, by_name(names, request, where)
-    texts = 2 if request.pairs else 1
-    if width == texts and not request.labels:
-        return ["text", "text_pair"], Columns((0,), 1)
-    even = [row for row in head if len(row) == width]
-    found = label_position(even, headerless=options.header == "no") if width == texts + 1 else None
-    if found is not None:
-        rest = [at for at in range(width) if at != found]
-        names = ["text", "text_pair"][:texts]
-        names.insert(found, "label")
-        if request.labels:
-            log.info("%s is no header; taking the columns as %s.", where, ", ".join(names))
-        else:
-            log.warning(
-                "%s is no header; taking the columns as %s, so the label, such as %r, is not read as text. "
-                "--layout lines reads whole lines.",
-                where,
-                ", ".join(names),
-                head[0][found][:30],
+            raise DataError(
+                f"{where}: there is no column {missing[0]!r}. Give --text-column one of {_shown(head)}."
             )
-        return names, Columns(
-            (rest[0],), rest[1] if request.pairs else None, (found,) if request.labels else ()
-        )
-    if width <= texts:
-        raise DataError(
-            f"{where}: there is no column for the label, only {shown}. Add one, with a header line. "
+        return names, by_name(names, request, where)
+    return _by_content(head, request, where)
+
+
+def _one_column(head: Rows, request: Request, where: str) -> tuple[list[str], Columns]:
+    if request.labels or request.pairs:
+        lacks = "second text" if request.pairs else "label"
+        raise NoLabelError(
+            f"{where}: there is no column for the {lacks}, only {_shown(head)}. "
+            "Add one, with a header line. Tabs separate the columns, or commas in a file that is named .csv. "
             "Text without labels goes to --unlabeled."
         )
-    raise DataError(
-        f"{where}: cannot tell the text and the label among the {width} columns {shown}. Name them with "
-        "--text-column and --label-column; without a header line, give positions such as --text-column 1."
-    )
+    log.info("%s is no known column name, so it is read as a text.", where)
+    if not request.options.header and any(plain_name(row[0]) == "text" for row in head[:30]):
+        log.warning("%s: the line `text` below is read as a row. For a header, pass --header yes.", where)
+    warn_of_unused_flags(request, where)
+    return ["text"], Columns((0,))
+
+
+def _by_content(head: Rows, request: Request, where: str) -> tuple[list[str], Columns]:
+    """Where no flag says: the table holds just its texts, and perhaps a label before or behind them."""
+    width, texts = len(head[0]), 2 if request.pairs else 1
+    if width == texts and not request.labels:
+        return ["text", "text_pair"], Columns((0,), 1)
+    if width <= texts:
+        raise DataError(
+            f"{where}: there is no column for the label, only {_shown(head)}. Add one, with a header line. "
+            "Text without labels goes to --unlabeled."
+        )
+    even = [row for row in head if len(row) == width]
+    found = label_position(even, headerless=request.options.header == "no") if width == texts + 1 else None
+    if found is None:
+        raise DataError(
+            f"{where}: cannot tell the text and the label among the {width} columns {_shown(head)}. "
+            "Name them with --text-column and --label-column; without a header line, give positions such as "
+            "--text-column 1."
+        )
+    rest = [at for at in range(width) if at != found]
+    names = ["text", "text_pair"][:texts]
+    names.insert(found, "label")
+    if request.labels:
+        log.info("%s is no header; taking the columns as %s.", where, ", ".join(names))
+    else:
+        log.warning(
+            "%s is no header; taking the columns as %s, so the label, such as %r, is not read as text. "
+            "--layout lines reads whole lines.",
+            where,
+            ", ".join(names),
+            head[0][found][:30],
+        )
+    return names, Columns((rest[0],), rest[1] if request.pairs else None, (found,) if request.labels else ())
+
+
+def _shown(head: Rows) -> str:
+    return ", ".join(repr(cell[:30]) for cell in head[0][:12])
 
 
 def label_position(head: Rows, *, headerless: bool = False) -> int | None:
