@@ -23,9 +23,9 @@ def distill(**given: Any) -> None:
 
 def print_summary(result: "DistillResult") -> None:
     from tutelage_core.progress import PlainConsole
-    from tutelage_trainer.distill.summary import table
+    from tutelage_trainer.distill.summary import terminal_tables
 
-    if rows := table(result.metrics):
+    for rows in terminal_tables(result.metrics):
         print_table(list(rows[0]), (list(row.values()) for row in rows))
     for note in result.metrics["notes"]:
         PlainConsole().print(note, soft_wrap=True)

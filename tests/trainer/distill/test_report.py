@@ -62,6 +62,14 @@ def test_figures_matrix_and_worst_rows(tmp_path):
     assert {"Dev accuracy", "Training loss", "Dev accuracy with fallback"} <= set(page.texts)
 
 
+@pytest.mark.parametrize(("scored_on", "word"), [("folds", "Cross-validated"), ("train", "Training")])
+def test_a_run_with_no_dev_says_what_its_scores_are(tmp_path, scored_on, word):
+    texts = Page(tmp_path, replace(SINGLE, scored_on=scored_on)).texts
+    assert {f"{word} accuracy", f"{word} accuracy with fallback"} <= set(texts)
+    assert "also trained and calibrated" in " ".join(texts)
+    assert "dev" not in " ".join(texts).lower().split()
+
+
 @pytest.mark.parametrize(
     ("run", "shown"), [(SINGLE, "Confusion matrix"), (MULTI, "(none)"), (VALUE, "gold value")]
 )

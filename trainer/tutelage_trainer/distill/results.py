@@ -117,7 +117,7 @@ def write_results(
         metric=figures["metric"],
         summary=summary.table(figures),
         notes=figures["notes"],
-        cross_validated=not found.dev,
+        scored_on=summary.scored_on(figures),
         fallback_threshold=threshold,
         strongest_words=strongest_words(student, dev, found.gold),
         suspects=likeliest(doubted),

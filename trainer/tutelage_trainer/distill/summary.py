@@ -1,6 +1,6 @@
 """What a run's figures mean, as the closing table and the notes under it."""
 
-from typing import Any
+from typing import Any, Literal
 
 from tutelage_core.data.labels import list_labels
 from tutelage_core.metrics import show
@@ -9,6 +9,19 @@ from tutelage_trainer.distill.settings import Settings
 ENOUGH_ROWS = 100  # for a score to be worth acting on
 _WORTH_CLOSING = 0.01  # a gap to the teacher
 _LOPSIDED = 0.2  # of an even share
+_TERMINAL_WIDTH, _COLUMN_GAP = 80, 3
+
+ScoredOn = Literal["dev", "folds", "train"]
+_WHERE: dict[ScoredOn, str] = {
+    "dev": "on dev",
+    "folds": "in cross-validation",
+    "train": "on the training rows",
+}
+
+
+def scored_on(figures: dict[str, Any]) -> ScoredOn:
+    """The figures under `dev` are those of a dev set only where the run had one."""
+    return "train" if figures["dev_labels"] == "train" else "folds" if figures["folds"] else "dev"
 
 
 def table(figures: dict[str, Any]) -> list[dict[str, str]]:
@@ -39,6 +52,21 @@ def table(figures: dict[str, Any]) -> list[dict[str, str]]:
     if "gold_alone" in figures:
         rows.append(row("student on gold alone", figures["gold_alone"], {}))
     return [{name: cell for name, cell in row.items() if any(each[name] for each in rows)} for row in rows]
+
+
+def terminal_tables(figures: dict[str, Any]) -> list[list[dict[str, str]]]:
+    """The table; or, where it is too wide for a terminal, its scores and then its other columns."""
+    if not (rows := table(figures)):
+        return []
+    widths = [max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]]
+    if sum(widths) + _COLUMN_GAP * (len(widths) - 1) <= _TERMINAL_WIDTH:
+        return [rows]
+
+    def part(names: list[str]) -> list[dict[str, str]]:
+        return [{name: row[name] for name in ("model", *names)} for row in rows if any(map(row.get, names))]
+
+    scores = [name for name in rows[0] if name in ("accuracy", figures["metric"])]
+    return [part(scores), part([name for name in rows[0] if name not in ("model", *scores)])]
 
 
 def _what_was_scored(figures: dict[str, Any]) -> list[str]:
@@ -93,6 +121,7 @@ def _what_was_asked(teacher: dict[str, Any], dev_rows: int) -> list[str]:
 def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
     name, dev, student, teacher = (figures[key] for key in ("metric", "dev", "student", "teacher"))
     lines = _what_was_scored(figures) + _what_was_asked(teacher, dev["rows"])
+    where, has_dev = _WHERE[scored_on(figures)], scored_on(figures) == "dev"
     # By more than about one standard error, which is half of the way to the interval's end.
     alone = figures.get("gold_alone", dev)[name]
     if alone > dev[name] and alone > (dev[name] + dev[f"{name}_interval"][1]) / 2:
@@ -103,15 +132,15 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
         )
     if teacher.get("weak"):
         lines.append(
-            "The student on gold alone beats this teacher on dev, so gold counts for more by default."
+            f"The student on gold alone beats this teacher {where}, so gold counts for more by default."
         )
     if dev.get("never_predicted") and dev["rows"] >= 3 * len(dev["per_class"]):
         lines.append(
-            f"Never predicted on dev: {list_labels(dev['never_predicted'])}. Try --class-weights balanced."
+            f"Never predicted {where}: {list_labels(dev['never_predicted'])}. Try --class-weights balanced."
         )
     if student["share_cut"]:
         lines.append(
-            f"{student['share_cut']:.1%} of the gold and dev rows are cut, "
+            f"{student['share_cut']:.1%} of the {'gold and dev' if has_dev else 'gold'} rows are cut, "
             f"at {student['max_length']} words (--max-length)."
         )
     if teacher.get("dev_rows_left_out"):
@@ -120,7 +149,8 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
         )
     if teacher.get("dev_rows_trained_on"):
         lines.append(
-            f"{teacher['dev_rows_trained_on']:,} dev rows trained the teacher, which flatters its score."
+            f"{teacher['dev_rows_trained_on']:,} {'dev' if has_dev else 'scored'} rows trained the teacher, "
+            "which flatters its score."
         )
     if "rows_per_second" in teacher and teacher["dev"][name] - dev[name] > _WORTH_CLOSING:
         lines.append(_advice(teacher, settings))
@@ -128,7 +158,7 @@ def notes(figures: dict[str, Any], settings: Settings) -> list[str]:
         lines.append(
             f"`serve --fallback TEACHER_URL` passes on rows under a confidence of "
             f"{student['fallback_threshold']:.3f}. "
-            f"On dev that is {student['fallback_share']:.0%} of them, "
+            f"{where.capitalize()} that is {student['fallback_share']:.0%} of them, "
             "and comes within half a point of the teacher."
         )
     return lines

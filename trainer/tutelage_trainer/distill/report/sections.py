@@ -14,11 +14,13 @@ from tutelage_core.metrics.rules import Evidence
 from tutelage_core.tasks import Floats, Task
 from tutelage_trainer.distill.report.charts import Axis, Chart, Series, chart
 from tutelage_trainer.distill.report.findings import Suspect
+from tutelage_trainer.distill.summary import ScoredOn
 
 _MATRIX_CLASSES = 14
 _WORST_ROWS = 20
 _TEXT_CHARACTERS = 400
 _SCATTER_POINTS = 600
+_SCORES: dict[ScoredOn, str] = {"dev": "Dev", "folds": "Cross-validated", "train": "Training"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class RunReport:
     summary: list[dict[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
-    cross_validated: bool = False  # the dev rows are the gold rows, each scored by the fold that left it out
+    scored_on: ScoredOn = "dev"  # otherwise `dev` holds gold rows that the student trained on
     fallback_threshold: float | None = None
     strongest_words: dict[str, list[str]] = field(default_factory=dict)
     suspects: list[Suspect] = field(default_factory=list)
@@ -80,10 +82,10 @@ class Sections:
         series = [Series("student", "student", scores)]
         if name in self.teacher:
             series.append(Series("teacher", "teacher", [(0, self.teacher[name])], "level"))
-        if scores and not self.run.cross_validated:
+        if scores and self.run.scored_on != "folds":
             best = max(reversed(scores), key=lambda point: point[1])  # of equals the last, as training keeps
             series.append(Series("best step", "student", [best], "mark"))
-        rows = "Cross-validated" if self.run.cross_validated else "Dev"
+        rows = _SCORES[self.run.scored_on]
         return [
             chart(
                 Axis("step"), Axis(f"{rows} {TITLES.get(name, name)}", self.task.kind != "regression"), series
@@ -105,7 +107,7 @@ class Sections:
             for point in curve
             if point["threshold"] == threshold
         ]
-        title = f"Dev {TITLES[METRICS[self.task.kind][0]]} with fallback"
+        title = f"{_SCORES[self.run.scored_on]} {TITLES[METRICS[self.task.kind][0]]} with fallback"
         return chart(Axis("least sure rows passed to the teacher", True), Axis(title, True), series)
 
     def _abstaining(self) -> Chart | None:
