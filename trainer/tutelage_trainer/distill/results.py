@@ -14,7 +14,7 @@ from tutelage_core.student.bundle import RUN_BUNDLE, Manifest, open_bundle
 from tutelage_core.student.card import write_card
 from tutelage_core.student.featuriser import Featuriser
 from tutelage_core.student.runtime import Student
-from tutelage_core.tasks import Floats
+from tutelage_core.tasks import Floats, Task
 from tutelage_trainer.distill import summary
 from tutelage_trainer.distill.card import card_scores
 from tutelage_trainer.distill.report import RunReport, write_report
@@ -44,90 +44,123 @@ def write_results(
     columns: ColumnNames | None,
 ) -> DistillResult:
     """`figures` are those known so far. With no dev, the folds' `unseen_logits` are scored."""
-    model, dev, teacher, teacher_logits = (
-        fitted.model,
-        found.scored_rows,
-        found.identity,
-        found.teacher_logits,
-    )
+    dev = found.scored_rows
     assert dev is not None
 
     def describe(logits: Floats) -> Manifest:
-        logits = logits if found.dev else unseen_logits
-        task, threshold = calibrate(model.task, logits, dev.targets), None
-        if teacher_logits is not None and len(dev) >= summary.ENOUGH_ROWS and not found.chosen:
-            threshold = suggest_threshold(task, logits, teacher_logits, dev.targets)
-        return Manifest(
-            task=task,
-            student=model.student,
-            width=model.width,
-            max_length=model.featuriser.max_words,
-            split=model.featuriser.split,
-            fallback_threshold=threshold,
-            teacher_labels=teacher.task.labels if teacher else None,
-            teacher_fingerprint=teacher.fingerprint if teacher else None,
-            teacher_max_length=teacher.max_length if teacher else None,
-            columns=columns,
-            provenance={"tutelage": version("tutelage"), "config": config},
-        )
+        return _manifest(fitted, found, dev, logits if found.dev else unseen_logits, config, columns)
 
-    export(model, out / RUN_BUNDLE, dev.rows(), describe, small=settings.quantise)
+    export(fitted.model, out / RUN_BUNDLE, dev.rows(), describe, small=settings.quantise)
     bundle = open_bundle(out)
     student = Student(bundle, threads=1)
     logits, seconds = _timed(student, dev)
     logits = logits if found.dev else unseen_logits
-    figures["dev_labels"] = found.scored_against
-    figures["folds"] = 0 if found.dev else min(settings.fold_count, len(set(dev.digests())))
-    figures["chosen_rows"] = {
-        "scored": found.chosen,
-        "trained_on": len(found.gold) - len(dev) if figures["folds"] and found.gold else 0,
-    }
-    if found.assistant_logits is not None:
-        tuned = calibrate(model.task, found.assistant_logits, dev.targets)
-        figures["assistant"] = {"dev": measure(tuned, found.assistant_logits, dev.targets)}
-    figures["dev"] = measure(student.task, logits, dev.targets)
+
+    figures |= _how_scored(found, dev, settings)
+    _add_scores(figures, fitted.model.task, student.task, found, dev, logits)
     figures["student"] = {
-        "name": model.student,
+        "name": fitted.model.student,
         "size_bytes": bundle.size_bytes,
         "rows_per_second": len(dev) / seconds,
-        "max_length": model.featuriser.max_words,
-        "share_cut": _share_cut(model.featuriser, found.gold, found.dev),
-        "fallback_threshold": student.manifest.fallback_threshold,
-    }
-    if teacher_logits is not None:
-        figures["dev"] |= compare(student.task, logits, teacher_logits)
-        figures["teacher"]["dev"] = measure(model.task, teacher_logits, dev.targets)
-    if (threshold := student.manifest.fallback_threshold) is not None:
-        figures["student"]["fallback_share"] = float((student.task.confidence(logits) < threshold).mean())
+        "max_length": fitted.model.featuriser.max_words,
+        "share_cut": _share_cut(fitted.model.featuriser, found.gold, found.dev),
+    } | _fallback(student, logits)
     figures["history"] = fitted.history
     figures["notes"] = [*found.notes, *summary.notes(figures, settings)]
 
-    doubted = []
-    if found.scored_against == "gold":
-        doubted = suspects(student.task, dev, logits, trained_on=False)
-        if found.dev and (gold := found.gold):
-            doubted += suspects(student.task, gold, student.logits(gold.texts, gold.pairs), trained_on=True)
-    report = RunReport(
-        title=out.resolve().name,
-        task=student.task,
-        dev=dev,
-        student_logits=logits,
-        teacher_logits=teacher_logits,
-        history=fitted.history,
-        metric=figures["metric"],
-        summary=summary.table(figures),
-        notes=figures["notes"],
-        scored_on=summary.scored_on(figures),
-        fallback_threshold=threshold,
-        strongest_words=strongest_words(student, dev, found.gold),
-        suspects=likeliest(doubted),
-        settings={name: value for name, value in config.items() if name != "inputs" and value is not None},
-    )
+    report = _report(out.resolve().name, student, found, dev, logits, figures, config)
     write_report(out / "report.html", report)
     write_card(bundle.path, bundle.manifest, *card_scores(figures))
     write_json(out / "metrics.json", figures)
     log.info("Wrote %s and %s.", out / RUN_BUNDLE, out / "report.html")
     return DistillResult(Student.load(bundle.path), figures, out)  # now with its card
+
+
+def _manifest(
+    fitted: Fitted,
+    found: Supervision,
+    dev: Gold,
+    logits: Floats,
+    config: dict[str, Any],
+    columns: ColumnNames | None,
+) -> Manifest:
+    """The scored rows' `logits` calibrate the student, and say when it should fall back on the teacher."""
+    model, teacher = fitted.model, found.identity
+    task, threshold = calibrate(model.task, logits, dev.targets), None
+    if found.teacher_logits is not None and len(dev) >= summary.ENOUGH_ROWS and not found.chosen:
+        threshold = suggest_threshold(task, logits, found.teacher_logits, dev.targets)
+    return Manifest(
+        task=task,
+        student=model.student,
+        width=model.width,
+        max_length=model.featuriser.max_words,
+        split=model.featuriser.split,
+        fallback_threshold=threshold,
+        teacher_labels=teacher.task.labels if teacher else None,
+        teacher_fingerprint=teacher.fingerprint if teacher else None,
+        teacher_max_length=teacher.max_length if teacher else None,
+        columns=columns,
+        provenance={"tutelage": version("tutelage"), "config": config},
+    )
+
+
+def _how_scored(found: Supervision, dev: Gold, settings: Settings) -> dict[str, Any]:
+    folds = 0 if found.dev else min(settings.fold_count, len(set(dev.digests())))
+    unscored = len(found.gold) - len(dev) if folds and found.gold else 0
+    chosen = {"scored": found.chosen, "trained_on": unscored}
+    return {"dev_labels": found.scored_against, "folds": folds, "chosen_rows": chosen}
+
+
+def _add_scores(
+    figures: dict[str, Any], task: Task, calibrated: Task, found: Supervision, dev: Gold, logits: Floats
+) -> None:
+    """Of the assistant, the student and the teacher. `calibrated` and `logits` are the student's."""
+    if found.assistant_logits is not None:
+        tuned = calibrate(task, found.assistant_logits, dev.targets)
+        figures["assistant"] = {"dev": measure(tuned, found.assistant_logits, dev.targets)}
+    figures["dev"] = measure(calibrated, logits, dev.targets)
+    if found.teacher_logits is not None:
+        figures["dev"] |= compare(calibrated, logits, found.teacher_logits)
+        figures["teacher"]["dev"] = measure(task, found.teacher_logits, dev.targets)
+
+
+def _fallback(student: Student, logits: Floats) -> dict[str, Any]:
+    if (threshold := student.manifest.fallback_threshold) is None:
+        return {"fallback_threshold": None}
+    share = float((student.task.confidence(logits) < threshold).mean())
+    return {"fallback_threshold": threshold, "fallback_share": share}
+
+
+def _report(
+    title: str,
+    student: Student,
+    found: Supervision,
+    dev: Gold,
+    logits: Floats,
+    figures: dict[str, Any],
+    config: dict[str, Any],
+) -> RunReport:
+    doubted = []
+    if found.scored_against == "gold":
+        doubted = suspects(student.task, dev, logits, trained_on=False)
+        if found.dev and (gold := found.gold):
+            doubted += suspects(student.task, gold, student.logits(gold.texts, gold.pairs), trained_on=True)
+    return RunReport(
+        title=title,
+        task=student.task,
+        dev=dev,
+        student_logits=logits,
+        teacher_logits=found.teacher_logits,
+        history=figures["history"],
+        metric=figures["metric"],
+        summary=summary.table(figures),
+        notes=figures["notes"],
+        scored_on=summary.scored_on(figures),
+        fallback_threshold=student.manifest.fallback_threshold,
+        strongest_words=strongest_words(student, dev, found.gold),
+        suspects=likeliest(doubted),
+        settings={name: value for name, value in config.items() if name != "inputs" and value is not None},
+    )
 
 
 def _timed(student: Student, dev: Gold) -> tuple[Floats, float]:
