@@ -2,15 +2,19 @@ import tracemalloc
 from itertools import islice
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.tiny_models import reviews
+from tutelage_core.data.gold import Gold
 from tutelage_core.options import build
 from tutelage_core.student.words import split_words, words_key_of
 from tutelage_core.tables import Row
 from tutelage_trainer.distill.settings import Settings
+from tutelage_trainer.distill.supervision import Supervision
+from tutelage_trainer.training.dataset import StoredDataset
 from tutelage_trainer.transfer.plan import TransferText, plan_transfer
 from tutelage_trainer.transfer.real import sample_real
 from tutelage_trainer.transfer.rows import DevRows, Shape
@@ -152,3 +156,24 @@ def test_memory_follows_the_room_and_not_the_file(monkeypatch):
         return size
 
     assert peak(10_000) < 1.5 * peak(1000)
+
+
+@pytest.mark.parametrize(
+    ("words", "pair"), [(200, None), (40, None), (200, "same")], ids=["long", "cut as unlabeled text", "pair"]
+)
+def test_a_fold_sees_no_piece_of_a_row_that_it_holds_out(words, pair):
+    long = Row(" ".join(f"held{at}" for at in range(words)), pair)
+    others = [Row(row.text, pair) for row in GOLD]
+    made = plan(5000, [long], gold=[long, *others], pairs=bool(pair))
+    dataset = StoredDataset(made.rows, np.zeros((len(made.rows), 2), np.float32))
+    found = Supervision(None, None, transfer=lambda gold: dataset, made_from=made.made_from)
+
+    def seen(held):
+        rest = found.transfer_without(None, Gold.of([held], np.zeros(1)))
+        return [row for piece in range(rest.pieces) for row in rest.rows(piece)]
+
+    def quoting(rows):  # a word alone may have been swapped into another row
+        return [row for row in rows if any(f"held{at} held{at + 1} held" in row.text for at in range(words))]
+
+    assert quoting(seen(others[0])) and not quoting(seen(long))
+    assert set(others) <= set(seen(long))

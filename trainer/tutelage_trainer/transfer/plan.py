@@ -45,7 +45,7 @@ class Plan:
     words: dict[str, int] = field(default_factory=dict)  # by source
     held_out: list[Row] = field(default_factory=list)
     real: list[Row] = field(default_factory=list)  # those of `rows` that are the user's own
-    made_from: dict[Row, Row] = field(default_factory=dict)  # the real row behind a made-up one
+    made_from: dict[Row, Row] = field(default_factory=dict)  # the real row behind a made-up or cut one
     dev_rows: int = 0  # of the user's text, left out because dev has them
     coverage: float = 1.0  # the share of the user's text that is in the set
 
@@ -78,7 +78,7 @@ def plan_transfer(text: TransferText, settings: TransferSettings, seed: int, rul
     budget, shares, dev = settings.budget, _shares(dict(settings.mix), text.pairs), DevRows(text.dev, rules)
     quota = int(budget * shares.pop("real"))
     sample = sample_real(text.gold, text.unlabeled, text.shape, dev, max(quota, _POOL_WORDS), seed)
-    plan = Plan(dev_rows=sample.dev_rows)
+    plan = Plan(dev_rows=sample.dev_rows, made_from=sample.cut_from)
     seen = set(dev.keys)
     pool = _first(sample.rows, _POOL_WORDS)
     if text.hold_out:
@@ -153,6 +153,6 @@ def _draw(
             seen.add(item.key)
             plan.rows.append(row)
             if maker.source:
-                plan.made_from[row] = maker.source
+                plan.made_from[row] = plan.made_from.get(maker.source, maker.source)
             taken, repeats = taken + len(item.words), 0
     return taken, True

@@ -12,6 +12,7 @@ from itertools import chain, repeat
 from typing import NamedTuple
 from zlib import crc32
 
+from tutelage_core.data.rows import row_digest
 from tutelage_core.student.words import words_key
 from tutelage_core.tables import Row
 from tutelage_trainer.transfer.rows import DevRows, Shape, SplitRow
@@ -35,6 +36,7 @@ class Real(NamedTuple):
 @dataclass
 class Sample:
     rows: list[Real] = field(default_factory=list)  # best first
+    cut_from: dict[Row, Row] = field(default_factory=dict)  # the gold row behind a piece of one
     words_read: int = 0
     dev_rows: int = 0  # met in the text, and left out
     complete: bool = True  # nothing was dropped for want of room
@@ -50,6 +52,17 @@ def sample_real(
     heap: list[Real] = []
     kept: set[bytes] = set()
     held = 0
+    in_gold = {row_digest(*row[:2]) for row in gold}
+
+    def cut(rows: Iterable[Row], longest: int) -> Iterator[tuple[SplitRow, bool]]:
+        """Each row or its pieces, and whether it is whole. A gold row may stand in the unlabeled text too."""
+        for row in rows:
+            items, whole = _pieces(row, shape, dev, longest)
+            is_gold = not whole and row_digest(*row[:2]) in in_gold
+            for item in items:
+                if is_gold and row_digest(*item.row[:2]) not in in_gold:
+                    sample.cut_from.setdefault(item.row, row)
+                yield item, whole
 
     def offer(item: SplitRow, priority: float) -> None:
         nonlocal held
@@ -71,9 +84,9 @@ def sample_real(
             held -= dropped.words
             sample.complete = False
 
-    for item, _ in _pieces(gold, shape, dev, shape.max_words):
+    for item, _ in cut(gold, shape.max_words):
         offer(item, _GOLD_PRIORITY)
-    for item, whole in chain.from_iterable(_pieces(source(), shape, dev, shape.long) for source in unlabeled):
+    for item, whole in chain.from_iterable(cut(source(), shape.long) for source in unlabeled):
         score = sum(map(likeness.get, item.words, repeat(0.0)))
         offer(item, _LIKENESS_WEIGHT * score / math.sqrt(len(item.words) or 1) + _WHOLE_BONUS * whole)
     sample.rows = sorted(heap, reverse=True)
@@ -85,23 +98,21 @@ def _mixed(value: int) -> int:
     return (value * 0x9E3779B97F4A7C15 >> 32) & 0xFFFFFFFF
 
 
-def _pieces(rows: Iterable[Row], shape: Shape, dev: DevRows, longest: int) -> Iterator[tuple[SplitRow, bool]]:
-    """Each row or its pieces, and whether it is the whole row."""
-    for row in rows:
-        two_texts = row.pair is not None or row.teacher_text is not None  # which cannot be cut in step
-        # Most of the time goes into splitting words, so a row that looks long is split only as pieces.
-        if not two_texts and shape.split == "words" and len(row.text) > _LONG_WORD * longest:
-            pieces = list(shape.pieces(row.text))
-            words = [word for piece in pieces for word in piece.words]
-            whole = SplitRow(row, words, words_key(words))
-        else:
-            pieces, whole = None, shape.measure(row)
-        if len(whole.words) <= longest or whole in dev:
-            yield whole, True
-        elif two_texts:
-            yield shape.measure(shape.cut(row)), False
-        else:
-            yield from zip(pieces or shape.pieces(row.text), repeat(False))
+def _pieces(row: Row, shape: Shape, dev: DevRows, longest: int) -> tuple[Iterable[SplitRow], bool]:
+    """The row or its pieces, and whether it is the whole row."""
+    two_texts = row.pair is not None or row.teacher_text is not None  # which cannot be cut in step
+    # Most of the time goes into splitting words, so a row that looks long is split only as pieces.
+    if not two_texts and shape.split == "words" and len(row.text) > _LONG_WORD * longest:
+        pieces = list(shape.pieces(row.text))
+        words = [word for piece in pieces for word in piece.words]
+        whole = SplitRow(row, words, words_key(words))
+    else:
+        pieces, whole = None, shape.measure(row)
+    if len(whole.words) <= longest or whole in dev:
+        return [whole], True
+    if two_texts:
+        return [shape.measure(shape.cut(row))], False
+    return pieces or shape.pieces(row.text), False
 
 
 def _likeness(gold: Sequence[Row], unlabeled: Sequence[RowSource], shape: Shape) -> dict[str, float]:
