@@ -11,7 +11,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 from tutelage_core.tasks import Floats
 from tutelage_proto.client import AsyncTeacherClient, request_rows
 from tutelage_proto.gathering import closed_error
-from tutelage_proto.messages import Info, Labeled
+from tutelage_proto.messages import Features, Info, Labeled
 from tutelage_proto.streams import Row, chunks, columns
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class TeacherClient:
         return self.label(texts, pairs).whole_logits()
 
     def label(
-        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, features: bool = False
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, features: Features = False
     ) -> Labeled:
         pairs = None if pairs is None else _read_here(pairs)
         return _result(self._submit(self._client.label(_read_here(texts), pairs, features=features)))

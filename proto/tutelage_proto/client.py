@@ -19,7 +19,7 @@ from tutelage_core.errors import DataError, TooLargeError, UsageError
 from tutelage_core.tasks import Floats
 from tutelage_proto import codec
 from tutelage_proto.gathering import Chunk, Gatherer, closed_error
-from tutelage_proto.messages import CLIENT_HEADER, Info, Labeled, SeenRows, Vocabulary
+from tutelage_proto.messages import CLIENT_HEADER, Features, Info, Labeled, SeenRows, Vocabulary
 from tutelage_proto.replica import Replica
 from tutelage_proto.replicas import Replicas
 from tutelage_proto.replies import read_labeled, read_message
@@ -110,7 +110,7 @@ class AsyncTeacherClient:
         return (await self.label(texts, pairs)).whole_logits()
 
     async def label(
-        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, features: bool = False
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, features: Features = False
     ) -> Labeled:
         """Logits with each row's token count, whether it was cut or failed, and on request its vector."""
         whole = Chunk(_strings("texts", texts), None if pairs is None else _strings("pairs", pairs), features)
@@ -118,7 +118,7 @@ class AsyncTeacherClient:
             raise UsageError(f"There are {len(whole.texts)} texts and {len(whole.pairs)} pairs.")
         info = await self.info()
         if not whole.texts:
-            vectors = np.empty((0, info.feature_width or 0), np.float32) if features else None
+            vectors = np.empty((0, info.width(features)), np.float32) if features else None
             logits = np.empty((0, len(info.labels)), np.float32)
             return Labeled(logits, np.empty(0, np.int64), np.empty(0, np.bool_), vectors)
         size = request_rows(info, self._batch_size, features)
@@ -219,9 +219,9 @@ class AsyncTeacherClient:
         return read_labeled(reply, await self.info(), len(chunk.texts), chunk.features)
 
 
-def request_rows(info: Info, batch_size: int | None, features: bool = False) -> int:
+def request_rows(info: Info, batch_size: int | None, features: Features = False) -> int:
     """A GPU is fast enough for the cost of a request to matter; elsewhere small ones lose less to a fault."""
-    width = len(info.labels) + features * (info.feature_width or 0)
+    width = len(info.labels) + info.width(features)
     usual = _LARGE_REQUEST if info.device == "cuda" else _SMALL_REQUEST
     return min(batch_size or usual, info.limits.rows_a_reply(width))
 

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from tutelage_core.errors import EngineError, UsageError
-from tutelage_proto.messages import Labeled
+from tutelage_proto.messages import Features, Labeled
 
 
 class Chunk(NamedTuple):
     texts: list[str]
     pairs: list[str] | None
-    features: bool
+    features: Features
 
     def rows(self, start: int, stop: int) -> "Chunk":
         pairs = None if self.pairs is None else self.pairs[start:stop]

@@ -14,6 +14,7 @@ CLIENT_HEADER = "x-client-id"
 REQUEST_HEADER = "x-request-id"
 STUDENT_HEADER = "x-student-id"
 
+Features = bool | Literal["all"]
 TeacherKind = Literal["classifier", "student", "encoder", "nli", "llm"]
 
 # fail_fast: a body of a million wrong items must cost one error, not a million.
@@ -80,8 +81,10 @@ class LogitsRequest(BaseModel):
         None, description="Token ids with their special tokens, right-padded with the model's padding id."
     )
     token_type_ids: Ids | None = None
-    features: bool = Field(
-        False, description="Also return each row's pooled vector; an encoder's is its sentence vector."
+    features: Features = Field(
+        False,
+        description="Also return each row's pooled vector; an encoder's is its sentence vector. "
+        "With `all`, an encoder's two inner vectors follow it.",
     )
 
     @model_validator(mode="after")
@@ -210,6 +213,7 @@ class Info(BaseModel):
     revision: str | None
     unk_token: str | None
     feature_width: int | None = Field(description="Of the pooled vector; null when the model gives none.")
+    inner_width: int = Field(0, description="Of an encoder's two inner vectors together.")
     size_bytes: int = Field(description="Of the original model's weights.")
     limits: Limits
     descriptions: list[str] | None = Field(None, description="Of `labels`, when `--labels` named them.")
@@ -218,6 +222,10 @@ class Info(BaseModel):
     prompt: str | None = Field(None, description="An LLM's whole prompt; the row stands at `{text}`.")
     student: str | None = Field(None, description="A student's id, which also covers its rules.")
     rules: list[Rule] | None = Field(None, description="Those that `tutelage threshold` gave a student.")
+
+    def width(self, features: Features) -> int:
+        """Of the features in the reply to a request for these."""
+        return (self.feature_width or 0) + self.inner_width * (features == "all") if features else 0
 
     def check_labels(self) -> None:
         check_labels(self.labels)

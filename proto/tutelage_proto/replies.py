@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tutelage_core.errors import EngineError, UsageError
 from tutelage_core.tasks import Floats
 from tutelage_proto import codec
-from tutelage_proto.messages import Info, Labeled
+from tutelage_proto.messages import Features, Info, Labeled
 
 
 class _Logits(BaseModel):
@@ -32,7 +32,7 @@ def read_message(kind: type[codec.Message], reply: object) -> codec.Message:
         raise _unsound(str(error).rstrip(".")) from None
 
 
-def read_labeled(reply: object, info: Info, rows: int, features: bool) -> Labeled:
+def read_labeled(reply: object, info: Info, rows: int, features: Features) -> Labeled:
     found = read_message(_Logits, reply)
     if (found.fingerprint, found.labels) != (info.fingerprint, info.labels):
         raise _unsound("its fingerprint or its labels are not those of /v1/info")
@@ -46,7 +46,7 @@ def read_labeled(reply: object, info: Info, rows: int, features: bool) -> Labele
         _table("logits", found.logits, (rows, len(info.labels))),
         np.array(found.token_counts, np.int64),
         np.array(found.truncated, np.bool_),
-        _table("features", found.features, (rows, info.feature_width or 0)) if features else None,
+        _table("features", found.features, (rows, info.width(features))) if features else None,
         None if found.failed is None else np.array(found.failed, np.bool_),
     )
 

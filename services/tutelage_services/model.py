@@ -57,7 +57,9 @@ class Model:
         )
 
     def _check_reply(self, query: Query) -> None:
-        width = len(self.description.task.labels) + query.features * (self.description.feature_width or 0)
+        width = len(self.description.task.labels) + (
+            self.info().width(query.features) if query.features else 0
+        )
         rows = len(query.texts if isinstance(query, TextQuery) else query.ids)
         if rows > (most := self._limits.rows_a_reply(width)):
             raise TooLargeError(
@@ -81,6 +83,7 @@ class Model:
             revision=model.revision,
             unk_token=model.unk_token,
             feature_width=model.feature_width,
+            inner_width=model.inner_width,
             size_bytes=model.size_bytes,
             limits=self._limits,
             descriptions=list(teacher.names.labels.values()) if teacher.names else None,

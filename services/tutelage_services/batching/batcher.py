@@ -115,10 +115,11 @@ class Batcher:
                 answers += await self._answer(_Ticket(query, rows, lane), rows, sizes)
         self._metrics.count_rows(caller, len(sizes))
         labels = len(description.task.labels)
-        width = labels + ((description.feature_width or 0) if query.features else 0)
+        width = labels + ((description.feature_width or 0) + description.inner_width if query.features else 0)
         values, counts, truncated, marks = zip(*answers, strict=True) if answers else ((), (), (), ())
         table = np.frombuffer(b"".join(values), np.float32).reshape(len(answers), width)
-        features = table[:, labels:] if query.features else None
+        end = width if query.features == "all" else width - description.inner_width
+        features = table[:, labels:end] if query.features else None
         failed = np.array(marks, np.bool_) if description.may_fail else None
         if failed is not None:
             self._metrics.failed_rows.inc(int(failed.sum()))
@@ -160,7 +161,7 @@ class Batcher:
         if keys:
             tokenizer = self._tokenizers[ticket.lane.interactive]
             questions = await self._loop.run_in_executor(tokenizer, self._read, query, list(keys))
-            size, features, shared = self.teacher.size, query.features, []
+            size, features, shared = self.teacher.size, bool(query.features), []
             for (row, key), question in zip(keys.items(), questions, strict=True):
                 # An equal row may have come while this one was tokenised, or stand in the same part.
                 if not (reuse and self._reuse(ticket, row, key, shared)):

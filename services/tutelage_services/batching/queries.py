@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 import numpy as np
 
+from tutelage_proto.messages import Features
 from tutelage_services.teachers.base import IdRows, Question, Teacher
 
 
@@ -14,7 +15,7 @@ class TextQuery:
     texts: Sequence[str]
     pairs: Sequence[str] | None = None
     max_tokens: int | None = None
-    features: bool = False
+    features: Features = False
 
     def sizes(self) -> list[int]:
         if self.pairs is None:
@@ -22,7 +23,7 @@ class TextQuery:
         return [len(text) + len(pair) for text, pair in zip(self.texts, self.pairs, strict=True)]
 
     def keys(self, rows: Sequence[int]) -> list[bytes]:
-        kind = b"text %d %d " % (self.max_tokens or 0, self.features)
+        kind = b"text %d %d " % (self.max_tokens or 0, bool(self.features))
         if self.pairs is None:
             return [_digest(kind + self.texts[row].encode()) for row in rows]
         # No UTF-8 text holds the byte 0xff.
@@ -37,13 +38,13 @@ class TextQuery:
 class IdQuery:
     ids: IdRows
     type_ids: IdRows | None = None
-    features: bool = False
+    features: Features = False
 
     def sizes(self) -> list[int]:
         return list(map(len, self.ids))
 
     def keys(self, rows: Sequence[int]) -> list[bytes]:
-        kind = b"ids %d %d " % (self.type_ids is None, self.features)
+        kind = b"ids %d %d " % (self.type_ids is None, bool(self.features))
         tables = [self.ids] if self.type_ids is None else [self.ids, self.type_ids]
         return [
             _digest(kind + np.array([table[row] for table in tables], np.int64).tobytes()) for row in rows

@@ -24,6 +24,7 @@ class Description:
     size_bytes: int  # of the original model's weights
     seen_rows: bytes | None = None  # `finetune`'s digests of the rows that trained the model
     may_fail: bool = False  # whether a row can come back with no answer
+    inner_width: int = 0  # of an encoder's inner vectors, which follow its sentence vector in `features`
 
 
 class Encoded(NamedTuple):

@@ -34,6 +34,7 @@ def balance(encoder: BertWeights, samples: Sequence[Floats]) -> BertWeights:
             contract=middle.of_residual(layer.contract),
             attention_skip=entry.scale,
             output_skip=middle.scale,
+            input_centre=entry.centre,
         )
     layers = [layer._replace(output_norm=norm) for layer, norm in zip(layers, entries[1:], strict=True)]
     return replace(encoder, embedding_norm=entries[0], layers=layers)

@@ -68,9 +68,12 @@ class Builder:
     ) -> Verdict:
         """Some models hear padding, or their batch mates. The first grouping that passes is kept."""
         rows, answers = self.original.reaching(length)
+        inner = self.original.facts.inner_width
         for grouping in groupings:
             try:
-                verdict = parity.check(open_runner(grouping), rows, answers, variant.precision, grouping)
+                verdict = parity.check(
+                    open_runner(grouping), rows, answers, variant.precision, grouping, inner
+                )
             except CudaFaultError:
                 raise
             except EngineError as error:

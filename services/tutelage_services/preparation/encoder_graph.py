@@ -4,6 +4,8 @@ The tokens of all rows lie end to end, [tokens, width], so that dense layers com
 `engines.feeds.packed` makes the inputs. A classifier's last layer is computed for first tokens only.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 
@@ -11,7 +13,7 @@ from tutelage_core.onnx_graph import Graph, ints
 from tutelage_core.tasks import Floats
 from tutelage_services.preparation import int8
 from tutelage_services.preparation.families import Affine, BertWeights, Layer
-from tutelage_services.preparation.pooling import PoolingHead, write_pooling
+from tutelage_services.preparation.pooling import PoolingHead, inner_depth, write_pooling
 
 
 def encoder_graph(
@@ -37,17 +39,20 @@ class _BertWriter:
     def write(self) -> onnx.ModelProto:
         encoder, graph, head = self.encoder, self.graph, self.encoder.head
         tokens = self._embed()
-        for layer in encoder.layers if isinstance(head, PoolingHead) else encoder.layers[:-1]:
-            tokens = self._finish_layer(layer, tokens, self._attend(layer, tokens), self.int8)
         if isinstance(head, PoolingHead):
-            rows = graph.op("Gather", graph.cast(tokens, np.float32), self.slots)
-            write_pooling(graph, head, rows, self.filled)
+            depth = inner_depth(len(encoder.layers))
+            tokens = self._through(encoder.layers[:depth], tokens)
+            inner = self._unbalanced(tokens, encoder.layers[depth])
+            tokens = self._through(encoder.layers[depth:], tokens)
+            last, inner = (graph.op("Gather", graph.cast(t, np.float32), self.slots) for t in (tokens, inner))
+            write_pooling(graph, head, last, inner, self.filled)
             return graph.model()
+        tokens = self._through(encoder.layers[:-1], tokens)
         # From here on there is one token a row, too little work for int8 to be worth its error.
-        last = encoder.layers[-1]
+        top = encoder.layers[-1]
         rows = graph.op("Gather", tokens, self.slots)
         first = graph.op("Gather", rows, np.int64(0), axis=1)
-        first = self._finish_layer(last, first, self._attend_from_first(last, first, rows), quantize=False)
+        first = self._finish_layer(top, first, self._attend_from_first(top, first, rows), quantize=False)
         features = graph.op(head.activation, self._dense(first, head.pooler))
         logits = self._dense(features, head.classifier)
         graph.output(
@@ -55,6 +60,11 @@ class _BertWriter:
         )
         graph.output("features", graph.cast(features, np.float32), np.float32, ["rows", self.width])
         return graph.model()
+
+    def _through(self, layers: Sequence[Layer], tokens: str) -> str:
+        for layer in layers:
+            tokens = self._finish_layer(layer, tokens, self._attend(layer, tokens), self.int8)
+        return tokens
 
     def _embed(self) -> str:
         encoder, graph = self.encoder, self.graph
@@ -171,6 +181,12 @@ class _BertWriter:
 
     def _scaled(self, tokens: str, factors: Floats | None) -> str:
         return tokens if factors is None else self.graph.op("Mul", tokens, self._weight(factors))
+
+    def _unbalanced(self, tokens: str, layer: Layer) -> str:
+        """The layer's input as the original has it."""
+        if layer.input_centre is None:
+            return tokens
+        return self.graph.op("Add", self._scaled(tokens, layer.attention_skip), layer.input_centre)
 
     def _add_and_norm(self, tokens: str, skip: str, norm: Affine, bias: Floats | None = None) -> str:
         graph, epsilon = self.graph, self.encoder.epsilon

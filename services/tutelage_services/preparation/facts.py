@@ -38,6 +38,7 @@ class Facts:
     position_pad: int | None
     tokens: TokenRules
     prompt: str = ""  # what a sentence encoder reads before each text
+    inner_width: int = 0  # of a sentence encoder's inner vectors
 
     def task(self, kind: TaskKind | None = None) -> Task:
         kind = kind or self.kind

@@ -26,9 +26,10 @@ class Layer(NamedTuple):
     expand: Affine
     contract: Affine
     output_norm: Affine
-    # Factors on the two residual paths, by channel; only a balanced encoder has them.
+    # Only a balanced encoder has these: factors on the two residual paths, and what its input lacks.
     attention_skip: Floats | None = None
     output_skip: Floats | None = None
+    input_centre: Floats | None = None
 
 
 class FirstTokenHead(NamedTuple):

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
 from tutelage_services.engines.torch_runner import TorchModel, TorchRunner
 from tutelage_services.preparation import probe
 from tutelage_services.preparation.facts import Facts, read_facts, read_token_rules
+from tutelage_services.preparation.pooling import SentenceModel
 from tutelage_services.preparation.pretrained import NO_HEAD, load_model, load_tokenizer, reading, wrap
 from tutelage_services.preparation.sources import Source
 
@@ -81,15 +82,17 @@ def load_original(source: Source, threads: int) -> Original:
         model = load_model(source, threads)
         reads_types = "token_type_ids" in inspect.signature(model.forward).parameters
         rules = read_token_rules(source, tokenizer, reads_types=reads_types)
-        classifier = wrap(source, model, rules)
+        classifier = wrap(source, model, rules, tokenizer)
         runner = grouped(TorchRunner(classifier, rules, "cpu", "fp32"), "alone")
     tokenizer_json, unk_token = tokenizer.backend_tokenizer.to_str(), tokenizer.unk_token
     theirs = _probe_ids(source, tokenizer, rules)
     del tokenizer  # a multilingual one takes 300 MB, so only one is held at a time
     rows = _probe_rows(source, tokenizer_json, rules, theirs)
     answers = _answer(source, runner, rows)
-    width = None if answers.features is None else answers.features.shape[1]
+    inner = classifier.inner_width(rows[0].ids) if isinstance(classifier, SentenceModel) else 0
+    width = None if answers.features is None else answers.features.shape[1] - inner
     facts = read_facts(source, unk_token, rules, outputs=answers.logits.shape[1], feature_width=width)
+    facts = replace(facts, inner_width=inner)
     return Original(source, facts, tokenizer_json, classifier, rows, answers, runner)
 
 

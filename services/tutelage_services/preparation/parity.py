@@ -56,7 +56,12 @@ def allowance(expected: Floats, precision: str, slack: float = 1) -> Gap:
 
 
 def check(
-    runner: Runner, rows: Sequence[Encoded], answers: Outputs, precision: str, grouping: Grouping
+    runner: Runner,
+    rows: Sequence[Encoded],
+    answers: Outputs,
+    precision: str,
+    grouping: Grouping,
+    inner_width: int = 0,
 ) -> Verdict:
     """Run `rows` in batches of mixed lengths, then some of them alone."""
     runner = grouped(runner, grouping)
@@ -74,8 +79,9 @@ def check(
         return Verdict(False, str(error), grouping)
     if not logits.size:
         assert features is not None and alone.features is not None and answers.features is not None
-        cosines = _cosines(features, answers.features), _cosines(alone.features, features[singles])
-        return _vector_verdict(*cosines, precision, grouping)
+        with_original = _least_cosines(features, answers.features, inner_width)
+        with_alone = _least_cosines(alone.features, features[singles], inner_width)
+        return _vector_verdict(with_original, with_alone, precision, grouping)
     near = allowance(answers.logits, precision)
     # Half precision rounds differently in the kernels that different shapes choose.
     steady = _EXACT if precision == "int8" else near
@@ -92,6 +98,12 @@ def check(
         if not (found := gap(got, expected)).within(allowed):
             return Verdict(False, f"{what} differ by {found}, and may by {allowed}", grouping)
     return Verdict(True, f"its logits are off by {gap(logits, answers.logits)}", grouping)
+
+
+def _least_cosines(got: Floats, expected: Floats, inner_width: int) -> Floats:
+    """Each row's worse part: its sentence vector or its inner vectors."""
+    ours, theirs = (np.hsplit(each, [got.shape[1] - inner_width]) for each in (got, expected))
+    return np.asarray(np.minimum(*map(_cosines, ours, theirs)))
 
 
 def _cosines(got: Floats, expected: Floats) -> Floats:

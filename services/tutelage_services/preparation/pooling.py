@@ -1,6 +1,10 @@
-"""From an encoder's token vectors to one unit vector a row, written twice: in torch and as ONNX operators."""
+"""From an encoder's token vectors to a row's features, written twice: in torch and as ONNX operators.
 
-from collections.abc import Callable
+The features are three unit vectors: the sentence vector, and two inner vectors, which are the mean and the
+text's first token at an inner layer. The last layers keep a text's topic, and drop its tone and its form.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,16 +34,23 @@ class PoolingHead:
     skipped: int  # how many of a row's first tokens are left out; its last never is
     steps: list[DenseStep | None]  # None scales to unit length
     width: int | None  # the result is cut to this
+    lead: int  # how many tokens stand before the text's own
 
 
-def read_head(pipeline: SentencePipeline, load_tokenizer: Callable[[], Any]) -> PoolingHead:
+def inner_depth(layers: int) -> int:
+    """How many layers the tokens of the inner vectors have been through."""
+    return 2 * layers // 3
+
+
+def read_head(pipeline: SentencePipeline, tokenizer: Any) -> PoolingHead:
     skipped = 0
     if pipeline.prompt and not pipeline.pooling.include_prompt:
-        tokenizer = load_tokenizer()
         ids = tokenizer(pipeline.prompt).input_ids
         skipped = len(ids) - (ids[-1] in tokenizer.all_special_ids)
+    one, other = (tokenizer(pipeline.prompt + text).input_ids for text in ("a", "?"))
+    lead = next((at for at, ids in enumerate(zip(one, other, strict=False)) if len(set(ids)) > 1), 0)
     steps = [_dense(step) if isinstance(step, DenseSettings) else None for step in pipeline.steps]
-    return PoolingHead(pipeline.pooling.pooling_mode, skipped, steps, pipeline.truncate_dim)
+    return PoolingHead(pipeline.pooling.pooling_mode, skipped, steps, pipeline.truncate_dim, lead)
 
 
 def _dense(settings: DenseSettings) -> DenseStep:
@@ -56,7 +67,7 @@ class _UnitLength(nn.Module):
 
 
 class SentenceModel(TorchModel):
-    """Gives no logits, and the sentence vectors as its features."""
+    """Gives features and no logits."""
 
     def __init__(self, model: Any, rules: TokenRules, head: PoolingHead) -> None:
         super().__init__(model, rules)
@@ -69,9 +80,21 @@ class SentenceModel(TorchModel):
             linear.load_state_dict({"weight": torch.tensor(step.weight), "bias": torch.tensor(step.bias)})
             self.steps.extend([linear.requires_grad_(False), getattr(nn, step.activation)()])
 
+    def inner_width(self, ids: Sequence[int]) -> int:
+        """Of the two inner vectors together, as any one row shows."""
+        return 2 * self._token_vectors({"input_ids": torch.tensor([ids])})[1].shape[2]
+
+    def _token_vectors(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Of the last layer, and of an inner one. The last stands in where that has no vector a token."""
+        outputs = self.model(**inputs, return_dict=True, output_hidden_states=True)
+        last = outputs.last_hidden_state
+        states = outputs.hidden_states or [last]
+        inner = states[inner_depth(len(states) - 1)]
+        return last, (inner if inner.shape == last.shape else last).float()
+
     def forward(self, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         inputs = dict(zip(self.inputs, tensors, strict=True))
-        tokens: Tensor = self.model(**inputs, return_dict=True).last_hidden_state
+        tokens, inner = self._token_vectors(inputs)
         filled = inputs["attention_mask"].float().unsqueeze(2)
         places, length = filled.cumsum(1) * filled, filled.sum(1, keepdim=True)
         first = length.clamp(max=self.head.skipped + 1)
@@ -87,16 +110,21 @@ class SentenceModel(TorchModel):
 
         pooled = torch.cat([pool(mode) for mode in self.head.modes], 1)
         vectors = self.steps(pooled.to(tokens.dtype)).float()[:, : self.head.width]
-        return vectors[:, :0], nn.functional.normalize(vectors, eps=_LEAST_NORM)
+        opening = places == length.clamp(max=self.head.lead + 1)
+        parts = [vectors, *((weights * inner).sum(1) for weights in (filled, opening))]
+        return vectors[:, :0], torch.cat([nn.functional.normalize(v, eps=_LEAST_NORM) for v in parts], 1)
 
 
-def write_pooling(graph: Graph, head: PoolingHead, rows: str, filled: str) -> None:
-    """Add the outputs of a `SentenceModel`, from fp32 `rows` [rows, longest, width] and their mask."""
+def write_pooling(graph: Graph, head: PoolingHead, rows: str, inner: str, filled: str) -> None:
+    """Add the outputs of a `SentenceModel`, from two layers' fp32 [rows, longest, width] and their mask."""
     op = graph.op
     filled = op("Unsqueeze", graph.cast(filled, np.float32), ints(2))
     places, length = op("Mul", op("CumSum", filled, np.int64(1)), filled), op("ReduceSum", filled, ints(1))
     first = op("Min", length, np.float32(head.skipped + 1))
     kept, ends = op("GreaterOrEqual", places, first), {"cls": first, "lasttoken": length}
+
+    def weighted_sum(weights: str, tokens: str) -> str:
+        return op("Squeeze", op("MatMul", op("Transpose", weights, perm=[0, 2, 1]), tokens), ints(1))
 
     def pool(mode: PoolingMode) -> str:
         if mode == "max":
@@ -104,7 +132,7 @@ def write_pooling(graph: Graph, head: PoolingHead, rows: str, filled: str) -> No
         chosen = op("Equal", places, ends[mode]) if mode in ends else kept
         weights = op("Where", chosen, places if mode == "weightedmean" else filled, np.float32(0))
         total = op("ReduceSum", weights, ints(1), keepdims=0)
-        summed = op("Squeeze", op("MatMul", op("Transpose", weights, perm=[0, 2, 1]), rows), ints(1))
+        summed = weighted_sum(weights, rows)
         return op("Div", summed, op("Sqrt", total) if mode == "mean_sqrt_len_tokens" else total)
 
     def unit_length(vectors: str) -> str:
@@ -120,4 +148,6 @@ def write_pooling(graph: Graph, head: PoolingHead, rows: str, filled: str) -> No
     if head.width:
         vectors = op("Slice", vectors, ints(0), ints(head.width), ints(1))
     graph.output("logits", op("Slice", vectors, ints(0), ints(0), ints(1)), np.float32, ["rows", 0])
-    graph.output("features", unit_length(vectors), np.float32, ["rows", "width"])
+    opening = graph.cast(op("Equal", places, op("Min", length, np.float32(head.lead + 1))), np.float32)
+    parts = [vectors, *(weighted_sum(weights, inner) for weights in (filled, opening))]
+    graph.output("features", op("Concat", *map(unit_length, parts), axis=1), np.float32, ["rows", "width"])

@@ -180,8 +180,8 @@ class PreparedModel:
             with atomic(self.folder / name) as scratch:
                 scratch.write_bytes(content)
         facts = asdict(original.facts)
-        if not facts["prompt"]:  # so that earlier releases can share the cache
-            del facts["prompt"]
+        if not facts["inner_width"]:  # a classifier, which earlier releases can then share
+            del facts["prompt"], facts["inner_width"]
         _write(self.folder / "model.json", facts)
         checksums.seal(self.folder, [self.folder / name for name in (*files, "model.json")])
 

@@ -21,12 +21,12 @@ def load_module(source: Source, rules: TokenRules, threads: int) -> TorchModel:
     return wrap(source, load_model(source, threads), rules)
 
 
-def wrap(source: Source, model: Any, rules: TokenRules) -> TorchModel:
+def wrap(source: Source, model: Any, rules: TokenRules, tokenizer: Any = None) -> TorchModel:
     """What a runner calls: a classifier, or an encoder with its pooling."""
     if source.pipeline is None:
         return Classifier(model, rules)
     with reading(source):
-        head = read_head(source.pipeline, lambda: load_tokenizer(source))
+        head = read_head(source.pipeline, tokenizer or load_tokenizer(source))
     return SentenceModel(model, rules, head)
 
 

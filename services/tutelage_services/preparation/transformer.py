@@ -46,11 +46,10 @@ class TransformerEngine:
         # Last, so that it is not in memory beside the original on a first start.
         self.tokenizer = prepared.row_encoder(max_tokens)
         self.encode, self.encode_ids = self.tokenizer.encode, self.tokenizer.encode_ids
+        shaping = f"{facts.digest} {max_tokens} {variant.precision}" + " inner" * bool(facts.inner_width)
         self.description = Description(
             task=task,
-            fingerprint=hashlib.sha256(
-                f"{facts.digest} {max_tokens} {variant.precision}".encode()
-            ).hexdigest()[:32],
+            fingerprint=hashlib.sha256(shaping.encode()).hexdigest()[:32],
             device=variant.device,
             backend=variant.backend,
             precision=variant.precision,
@@ -61,6 +60,7 @@ class TransformerEngine:
             feature_width=facts.feature_width,
             size_bytes=facts.size_bytes,
             seen_rows=prepared.seen_rows(),
+            inner_width=facts.inner_width,
         )
         self._warm_up()
 

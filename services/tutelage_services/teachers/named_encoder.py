@@ -36,7 +36,7 @@ class NamedEncoderTeacher(EncoderTeacher):
 
     def _outputs(self, rows: list[Encoded], features: bool) -> Outputs:
         vectors = self._vectors(rows)
-        return Outputs(_SCALE * self._nearness(_unit(vectors)), vectors if features else None)
+        return Outputs(_SCALE * self._nearness(self._sentences(vectors)), vectors if features else None)
 
     def _nearness(self, texts: Floats) -> Floats:
         cosines = texts @ self._labels.T
@@ -52,8 +52,13 @@ class NamedEncoderTeacher(EncoderTeacher):
         assert vectors is not None
         return vectors
 
+    def _sentences(self, vectors: Floats) -> Floats:
+        return _unit(vectors[:, : self.engine.description.feature_width])
+
     def _embed(self, phrases: list[str]) -> Floats:
-        return _unit(np.concatenate([self._vectors([row]) for row in self.read(phrases, None, None)]))
+        return self._sentences(
+            np.concatenate([self._vectors([row]) for row in self.read(phrases, None, None)])
+        )
 
 
 def _unit(vectors: Floats) -> Floats:

@@ -42,9 +42,13 @@ def load(folder, **options):
     return load_teacher(str(folder), EngineOptions(**{"device": "cpu", "threads": 1} | options))
 
 
-def vectors_of(teacher, texts=TEXTS):
+def features_of(teacher, texts=TEXTS):
     answers = teacher.answer(teacher.read(texts, None, None), features=True)
     return np.stack([np.frombuffer(answer.values, np.float32) for answer in answers])
+
+
+def vectors_of(teacher, texts=TEXTS):
+    return features_of(teacher, texts)[:, : teacher.description.feature_width]
 
 
 def unit(vectors):
@@ -136,6 +140,40 @@ def test_every_pooling_reads_the_prompt_and_may_leave_it_out(folder, backend, in
     texts, start = [f"the film {text}" for text in TEXTS], 0 if include_prompt else 3
     got = vectors_of(load(folder, precision="fp32", backend=backend))
     np.testing.assert_allclose(got, unit(pooled_by_hand(folder, POOLS, texts, start)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "tolerance"),
+    [
+        ("bert", {"precision": "fp32"}, 1e-5),
+        ("bert", {"precision": "int8"}, 0.02),
+        ("xlm-roberta", {"backend": "torch"}, 1e-5),
+        ("electra", {"precision": "fp32"}, 1e-5),
+    ],
+)
+def test_the_inner_vectors_are_the_mean_and_the_first_token_after_the_prompt(
+    tmp_path, family, options, tolerance
+):
+    folder = build_encoder(tmp_path, family, noise=0.1)
+    write(folder, PROMPTS, prompts={"query": "the film "})
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    first, expected = len(tokenizer("the film").input_ids) - 1, []
+    for text in TEXTS[1:]:
+        inputs = tokenizer(f"the film {text}", truncation=True, max_length=MAX_LENGTH, return_tensors="pt")
+        tokens = model(**inputs, output_hidden_states=True).hidden_states[1][0].detach().numpy()
+        expected.append(unit(np.stack([tokens.mean(0), tokens[first]])).ravel())
+    np.testing.assert_allclose(
+        features_of(load(folder, **options), TEXTS[1:])[:, 64:], expected, atol=tolerance
+    )
+
+
+def test_the_inner_vectors_are_sent_only_to_those_who_ask_for_all(url):
+    with TeacherClient(url) as client:
+        plain, whole, again = (client.label(TEXTS, features=each).features for each in (True, "all", True))
+        assert client.label([], features="all").features.shape == (0, 64 + client.info().inner_width)
+    assert (plain.shape[1], whole.shape[1]) == (64, 192)
+    np.testing.assert_array_equal(whole[:, :64], plain)
+    np.testing.assert_array_equal(again, plain)
 
 
 @pytest.mark.parametrize("backend", ["onnx", "torch"])

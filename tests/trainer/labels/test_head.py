@@ -6,7 +6,7 @@ from tutelage_core.data.gold import Gold
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Task
 from tutelage_trainer.labels import head
-from tutelage_trainer.labels.space import Space
+from tutelage_trainer.labels.space import Space, Weights
 from tutelage_trainer.labels.vectors import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, default_encoder
 
 TASK = Task("single_label", ("negative", "positive"))
@@ -21,7 +21,7 @@ def labelled(count):
 
 
 def test_a_left_out_score_is_that_of_a_fit_without_the_row(monkeypatch):
-    monkeypatch.setattr(head, "_WORD_WEIGHTS", (0.5,))
+    monkeypatch.setattr(head, "_weights_to_try", lambda points: [Weights(words=0.5)])
     monkeypatch.setattr(head, "_RIDGES", (0.3,))
     points, gold = labelled(20)
     wanted = head.wanted_scores(TASK, gold)
@@ -61,3 +61,31 @@ def test_rows_stay_unmoved_where_near_texts_differ_in_their_labels():
         return (fitted.logits(points.take(asked)).argmax(1) != targets[asked]).sum()
 
     assert mistakes(points) < mistakes(points._replace(unmoved=None)) / 2
+
+
+@pytest.mark.parametrize("telling", ["meaning", "tone", "opening"])
+def test_the_head_finds_the_vector_that_tells_the_labels_apart(telling):
+    random = np.random.default_rng(0)
+    targets, views = random.integers(2, size=400), random.normal(size=(400, 3, 16)).astype(np.float32)
+    views[:, ["meaning", "tone", "opening"].index(telling), 0] += 8 * targets
+    rows, vectors, inner = [Row("a text")] * 400, [views[:, 0]], views[:, 1:].astype(np.float16)
+    points = Space(rows, vectors, inner).points(rows, vectors, inner)
+    fitted = head.Head(TASK, points.take(slice(40)), Gold.of(rows[:40], targets[:40]))
+    assert (fitted.logits(points.take(slice(40, None))).argmax(1) == targets[40:]).mean() > 0.95
+
+
+def test_with_no_encoder_the_head_learns_labels_that_follow_the_first_word():
+    random = np.random.default_rng(0)
+    targets, words = random.integers(2, size=400), random.integers(500, size=(400, 40))
+    openings = np.array(["who where", "where who"])[targets]
+    rows = [
+        Row(" ".join([first, *(f"w{at}" for at in rest)]))
+        for first, rest in zip(openings, words, strict=True)
+    ]
+    points = Space(rows, []).points(rows, [])
+
+    def mistakes(points):
+        fitted = head.Head(TASK, points.take(slice(12)), Gold.of(rows[:12], targets[:12]))
+        return (fitted.logits(points.take(slice(12, None))).argmax(1) != targets[12:]).sum()
+
+    assert mistakes(points) == 0 < mistakes(points._replace(opening=points.tone))

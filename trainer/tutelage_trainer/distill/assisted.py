@@ -45,7 +45,9 @@ def with_few_labels(
     if teacher and settings.calls:
         checked, unlabeled = rows_to_ask(base, plan, settings.calls, settings.transfer_seed)
         helper = Assistant(data.task, unlabeled, encoder) if encoder else None
-        base = _from_calls(base, data, teacher, checked, unlabeled, helper, settings)
+        base = _from_calls(
+            replace(base, made_from=plan.made_from), data, teacher, checked, unlabeled, helper, settings
+        )
         return _from_assistant(base, plan, helper) if helper else base
     assistant = Assistant(data.task, plan.real or plan.rows, encoder)
     if teacher and teacher.info.labels:
@@ -57,7 +59,7 @@ def rows_to_ask(base: Supervision, plan: Plan, calls: int, seed: int) -> tuple[l
     """The gold rows that measure the teacher, and the text that the other calls are chosen from."""
     scored = shuffled(list(dict.fromkeys(base.scored_rows.rows())), seed) if base.scored_rows else []
     known = set(base.gold.digests()) if base.gold else set()
-    unlabeled = [row for row in plan.real if row_digest(*row[:2]) not in known]
+    unlabeled = [row for row in plan.real if row_digest(*plan.made_from.get(row, row)[:2]) not in known]
     if not unlabeled:
         raise DataError("There is no text for the teacher to label. Give some with --unlabeled.")
     return scored[: min(_CHECKED_ROWS, calls // 4)], shuffled(unlabeled, seed)

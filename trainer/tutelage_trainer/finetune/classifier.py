@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tutelage_core.data.labels import label_key
-from tutelage_core.errors import ModelError, UsageError
+from tutelage_core.errors import ModelError, UsageError, first_line
 from tutelage_core.tasks import Targets, Task
 from tutelage_trainer.finetune.settings import FinetuneSettings
 
@@ -161,7 +161,7 @@ def _load(base: str, settings: FinetuneSettings, task: Task) -> tuple[Any, Any, 
     except (OSError, ValueError, SafetensorError) as error:
         where = "folder" if Path(base).is_dir() else "Hub id or folder"
         raise ModelError(
-            f"Could not load {base}: {str(error).splitlines()[0]} "
+            f"Could not load {base}: {first_line(error)} "
             f"BASE is the {where} of a Hugging Face encoder, with its config, weights and tokenizer."
         ) from error
     drawn = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}

@@ -15,7 +15,7 @@ from tutelage_core.tasks import Floats, Task
 from tutelage_trainer.labels.guesses import mend_guesses, surer_half
 from tutelage_trainer.labels.head import Head, wanted_scores
 from tutelage_trainer.labels.labeller import Labeller
-from tutelage_trainer.labels.space import Points, Space
+from tutelage_trainer.labels.space import Halves, Points, Space
 from tutelage_trainer.labels.vectors import embed
 
 _GOLD_SHARES = (0.5, 0.25, 0.75, 0.1, 1.0)  # a tie goes to the first
@@ -28,7 +28,7 @@ class Assistant:
 
     def __init__(self, task: Task, rows: Sequence[Row], encoder: Labeller | None) -> None:
         self.task, self.rows, self._encoder = task, rows, encoder
-        self._space = Space(rows, self._vectors(rows), self._names())
+        self._space = Space(rows, *self._vectors(rows), names=self._names())
         self._taught: Head | None = None
 
     @cached_property
@@ -36,7 +36,7 @@ class Assistant:
         return self.points(self.rows)
 
     def points(self, rows: Sequence[Row]) -> Points:
-        return self._space.points(rows, self._vectors(rows))
+        return self._space.points(rows, *self._vectors(rows))
 
     def fit(self, labelled: Gold) -> Head:
         """A row counts once, since a copy would give its label away when it is left out."""
@@ -107,11 +107,17 @@ class Assistant:
         if self._encoder is None or self.task.pairs or len(self.task.labels) < 2:
             return None
         names = [label.replace("_", " ") for label in self.task.labels]
-        phrased = [embed(self._encoder, list(map(phrase.format, names))) for phrase in LABEL_PHRASES]
+        phrased = [
+            embed(self._encoder, list(map(phrase.format, names))).sentences for phrase in LABEL_PHRASES
+        ]
         return np.asarray(normalize(np.mean(phrased, axis=0)))
 
-    def _vectors(self, rows: Sequence[Row]) -> list[Floats]:
+    def _vectors(self, rows: Sequence[Row]) -> tuple[list[Floats], Halves | None]:
+        """The sentence vectors of each side, and the inner vectors of single texts."""
         if self._encoder is None:
-            return []
-        sides = [[row.teacher_text or row.text for row in rows], [row.pair or "" for row in rows]]
-        return [normalize(embed(self._encoder, side)) for side in sides[: 1 + self.task.pairs]]
+            return [], None
+        first = embed(self._encoder, [row.teacher_text or row.text for row in rows])
+        if not self.task.pairs:
+            return [normalize(first.sentences)], first.inner if first.inner.size else None
+        second = embed(self._encoder, [row.pair or "" for row in rows])
+        return [normalize(first.sentences), normalize(second.sentences)], None

@@ -1,4 +1,4 @@
-"""The assistant's head: kernel ridge regression over rows' sentence vectors and words.
+"""The assistant's head: kernel ridge regression over rows' vectors and words.
 
 One formula serves classes, sets of labels, values and a teacher's soft answers. It also tells exactly what
 it would say of each row had that row been left out, which chooses its settings and scales its logits
@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 from tutelage_core.data.gold import Gold
 from tutelage_core.metrics import calibrate
 from tutelage_core.tasks import Floats, Task
-from tutelage_trainer.labels.space import Points
+from tutelage_trainer.labels.space import Points, Weights
 
-_WORD_WEIGHTS = (0.1, 0.5)
 _RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0)
+_MARGIN = 5  # in rows' worth of error, since among few rows other weights often win by chance
 _NAME_RESTRAINT = 0.01
 _MOST_ROWS = 2500  # in one solve, whose time grows with their cube; more rows make several heads that vote
 _ROWS_AT_ONCE = 1024
@@ -29,7 +29,7 @@ _ERROR = attrgetter("error")
 @dataclass(frozen=True)
 class _Solution:
     points: Points
-    word_weight: float
+    weights: Weights
     name_weight: float
     coefficients: Floats
     left_out: Floats
@@ -38,8 +38,7 @@ class _Solution:
     def scores(self, points: Points) -> Floats:
         if points.unmoved and not self.points.unmoved:
             points = points.unmoved
-        meaning, words = points.kernels(self.points)
-        learnt = (meaning + self.word_weight * words) @ self.coefficients
+        learnt = points.kernel(self.points, self.weights) @ self.coefficients
         return np.asarray(self.name_weight * points.by_name + learnt)
 
 
@@ -73,20 +72,28 @@ def wanted_scores(task: Task, gold: Gold) -> Floats:
 
 
 def _solve(points: Points, wanted: Floats) -> _Solution:
-    """With the settings under which left-out rows err the least.
+    """With the usual weights, unless left-out rows err clearly less under others.
 
     Where texts that lie together differ in their labels, the rows do better unmoved.
     """
-    first, *others = _WORD_WEIGHTS if points.vectors.shape[1] else (0.0,)
-    views = [points, points.unmoved] if points.unmoved else [points]
-    best = min((_solve_with(view, first, wanted) for view in views), key=_ERROR)
-    return min([best, *(_solve_with(best.points, weight, wanted) for weight in others)], key=_ERROR)
+    usual, *others = _weights_to_try(points)
+    placings = [points, points.unmoved] if points.unmoved else [points]
+    first = min((_solve_with(each, usual, wanted) for each in placings), key=_ERROR)
+    rival = min((_solve_with(first.points, each, wanted) for each in others), key=_ERROR, default=first)
+    return rival if rival.error < first.error * np.exp(-_MARGIN / len(wanted)) else first
 
 
-def _solve_with(points: Points, word_weight: float, wanted: Floats) -> _Solution:
+def _weights_to_try(points: Points) -> list[Weights]:
+    if not points.vectors.shape[1]:
+        return [Weights(words=1), Weights(words=1, opening=0.3)]
+    if not points.tone.shape[1]:
+        return [Weights(words=0.1), Weights(words=0.5)]
+    return [Weights(words=0.5, tone=1), Weights(words=0.1), Weights(words=0.1, opening=8)]
+
+
+def _solve_with(points: Points, weights: Weights, wanted: Floats) -> _Solution:
     """With the best ridge, and the best weight of the names."""
-    meaning, words = points.kernels(points)
-    spectrum, basis = eigh(meaning + word_weight * words, driver="evd")
+    spectrum, basis = eigh(points.kernel(points, weights), driver="evd")
     projected, squares = basis.T @ np.stack(np.broadcast_arrays(wanted, points.by_name)), basis**2
     tried = []
     for ridge in _RIDGES:
@@ -96,7 +103,7 @@ def _solve_with(points: Points, word_weight: float, wanted: Floats) -> _Solution
         errors, of_names = coefficients / (squares @ inverse)[:, None]
         named = max(float((errors * of_names).sum() / ((of_names**2).sum() + _NAME_RESTRAINT)), 0)
         rest, left = coefficients[0] - named * coefficients[1], errors - named * of_names
-        tried.append(_Solution(points, word_weight, named, rest, wanted - left, float((left**2).sum())))
+        tried.append(_Solution(points, weights, named, rest, wanted - left, float((left**2).sum())))
     return min(tried, key=_ERROR)
 
 

@@ -15,7 +15,7 @@ from tutelage_core.progress import duration, log
 from tutelage_core.tables import Row
 from tutelage_core.tasks import Floats
 from tutelage_proto.blocking import TeacherClient
-from tutelage_proto.messages import Info
+from tutelage_proto.messages import Features, Info
 
 _ROWS_TO_TIME = 32
 _PROBE_ROWS = 128
@@ -82,8 +82,9 @@ class Labeller:
 
     def _ask(self, rows: list[Row], features: bool, timed: bool) -> None:
         pairs = None if rows[0].pair is None else [row.pair or "" for row in rows]
+        wanted: Features = "all" if features and self.info.inner_width else features
         start = time.perf_counter()
-        reply = self._teacher.label([row.teacher_text or row.text for row in rows], pairs, features=features)
+        reply = self._teacher.label([row.teacher_text or row.text for row in rows], pairs, features=wanted)
         tokens = np.asarray(reply.token_counts).tolist()
         if timed and len(rows) >= _ROWS_TO_TIME:
             self.store.tokens_per_second = sum(tokens) / (time.perf_counter() - start)
@@ -113,7 +114,7 @@ def identify(teacher: TeacherClient) -> Identity:
 @contextmanager
 def open_labeller(teacher: TeacherClient) -> Iterator[Labeller]:
     identity, info = identify(teacher), teacher.info()
-    widths: dict[Output, int] = {"logits": len(info.labels), "features": info.feature_width or 0}
+    widths: dict[Output, int] = {"logits": len(info.labels), "features": info.width("all")}
     with closing(LabelStore(store_path(identity.fingerprint, identity.max_length), widths)) as store:
         yield Labeller(teacher, store)
 
