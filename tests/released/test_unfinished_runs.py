@@ -70,6 +70,9 @@ def test_a_setting_that_the_run_lacks_is_still_compared(url):
 
 @pytest.mark.parametrize("student", EXPECTED["students"])
 def test_the_runs_config_and_seed_give_the_students_that_they_gave(url, student):
+    first = torch.nn.init.trunc_normal_(torch.empty(40), generator=torch.Generator().manual_seed(0))[0]
+    if abs(first + 1.1258) > 1e-3:
+        pytest.skip("this torch draws other starting weights than 2.13, which made the frozen students")
     options = COMMAND | {"student": student, "baseline": False, "steps": 30}
     logits = distill(out="new", teacher=url, config="run/config.json", **options).student.logits
     np.testing.assert_allclose(logits(EXPECTED["texts"]), EXPECTED["students"][student], atol=0.01)

@@ -57,7 +57,9 @@ def plain_logits(folder, texts, pairs=None):
 
 
 def weights(folder):
-    return load_file(folder / "model.safetensors")
+    """transformers 5.0 saves a layer norm's under their old names, and reads both."""
+    saved = load_file(folder / "model.safetensors")
+    return {name.replace(".gamma", ".weight").replace(".beta", ".bias"): each for name, each in saved.items()}
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -20,7 +20,7 @@ TEXTS = [text for text, _ in ROWS]
 
 @pytest.mark.parametrize("name", ["bow", "ngram", "cnn", "gru"])
 def test_taking_out_the_top_words_moves_the_score_more_than_taking_out_others(name, tmp_path):
-    student = Student.load(train_student(tmp_path / "run", student=name, steps=60))
+    student = Student.load(train_student(tmp_path / "run", student=name, steps=100))
     explanations, chance = student.explain(TEXTS), random.Random(0)
     assert [each.label for each in explanations] == student.predict(TEXTS)
     assert [[word for word, _ in each.words] for each in explanations] == [text.split() for text in TEXTS]

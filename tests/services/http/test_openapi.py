@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx
@@ -39,6 +40,9 @@ def schema():
 
 
 def test_the_committed_document_is_the_served_one(url):
+    pins = (Path(__file__).parents[3] / "constraints.txt").read_text().split()
+    if any(f"{name}=={version(name)}" not in pins for name in ("fastapi", "pydantic")):
+        pytest.skip("other versions of FastAPI and pydantic word the document in other ways")
     served = httpx.get(f"{url}/openapi.json", trust_env=False).json()
     assert served == DOCUMENT, "Run: python -m tutelage_services.http.app > proto/openapi.json"
     assert "/openapi.json" in httpx.get(f"{url}/docs", trust_env=False).text
