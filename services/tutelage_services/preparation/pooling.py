@@ -47,8 +47,9 @@ def read_head(pipeline: SentencePipeline, tokenizer: Any) -> PoolingHead:
     if pipeline.prompt and not pipeline.pooling.include_prompt:
         ids = tokenizer(pipeline.prompt).input_ids
         skipped = len(ids) - (ids[-1] in tokenizer.all_special_ids)
-    one, other = (tokenizer(pipeline.prompt + text).input_ids for text in ("a", "?"))
-    lead = next((at for at, ids in enumerate(zip(one, other, strict=False)) if len(set(ids)) > 1), 0)
+    # Some vocabularies put a bare word boundary before rare words, but hardly before all of these.
+    probes = [tokenizer(pipeline.prompt + text).input_ids for text in ("a", "?", "the")]
+    lead = next((at for at, ids in enumerate(zip(*probes, strict=False)) if len(set(ids)) > 1), 0)
     steps = [_dense(step) if isinstance(step, DenseSettings) else None for step in pipeline.steps]
     return PoolingHead(pipeline.pooling.pooling_mode, skipped, steps, pipeline.truncate_dim, lead)
 

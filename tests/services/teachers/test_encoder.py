@@ -10,21 +10,25 @@ import torch
 from safetensors.numpy import save_file
 from sklearn.linear_model import LogisticRegression
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerFast
 
 from tests.servers import serve_engine
 from tests.tiny_models import MAX_LENGTH, build_encoder, reviews
 from tutelage import TeacherClient
 from tutelage_core.errors import ModelError, UsageError
+from tutelage_core.label_store import store_path
+from tutelage_core.tables import Row
 from tutelage_services.engines.onnx_runner import OnnxRunner, open_session
 from tutelage_services.engines.tokenizing import RowEncoder, TokenRules
 from tutelage_services.preparation import int8, whole_graph
 from tutelage_services.preparation.encoder_graph import encoder_graph
 from tutelage_services.preparation.families import read_encoder
 from tutelage_services.preparation.original import load_original
+from tutelage_services.preparation.pooling import read_head
 from tutelage_services.preparation.sources import in_folder
 from tutelage_services.settings import EngineOptions
 from tutelage_services.teachers.loading import load_teacher
+from tutelage_trainer.labels.labeller import open_labeller
 
 TEXTS = ["", "good", "A Dull FILM", "fine " * 600 + "awful", *(text for text, _ in reviews(8, seed=1))]
 POOLS = {
@@ -165,6 +169,20 @@ def test_the_inner_vectors_are_the_mean_and_the_first_token_after_the_prompt(
     np.testing.assert_allclose(
         features_of(load(folder, **options), TEXTS[1:])[:, 64:], expected, atol=tolerance
     )
+
+
+@pytest.mark.parametrize(("prompt", "lead"), [("", 0), ("the the ", 2)])
+def test_a_bare_word_boundary_is_not_taken_for_a_token_before_the_text(folder, prompt, lead):
+    like_t5 = Tokenizer(models.Unigram([(piece, -1.0) for piece in (*"▁a?the", "▁the")]))
+    like_t5.pre_tokenizer = pre_tokenizers.Metaspace()
+    pipeline = in_folder("encoder", folder).pipeline.model_copy(update={"prompt": prompt})
+    assert read_head(pipeline, PreTrainedTokenizerFast(tokenizer_object=like_t5)).lead == lead
+
+
+def test_inner_vectors_stay_out_of_the_store_that_the_first_release_reads(url):
+    with TeacherClient(url) as client, open_labeller(client) as labeller:
+        assert labeller.label([Row("good")], features=True).features.shape == (1, 192)
+        assert not store_path(client.info().fingerprint, client.info().limits.max_length).exists()
 
 
 def test_the_inner_vectors_are_sent_only_to_those_who_ask_for_all(url):

@@ -115,7 +115,9 @@ def identify(teacher: TeacherClient) -> Identity:
 def open_labeller(teacher: TeacherClient) -> Iterator[Labeller]:
     identity, info = identify(teacher), teacher.info()
     widths: dict[Output, int] = {"logits": len(info.labels), "features": info.width("all")}
-    with closing(LabelStore(store_path(identity.fingerprint, identity.max_length), widths)) as store:
+    # A release that knows no inner vectors would misread these wider rows, so they have a file apart.
+    name = identity.fingerprint + " all" * bool(info.inner_width)
+    with closing(LabelStore(store_path(name, identity.max_length), widths)) as store:
         yield Labeller(teacher, store)
 
 
