@@ -1,4 +1,4 @@
-"""A sentence encoder: it has no labels, and a row's features are its sentence vector."""
+"""A sentence encoder: it has no labels, and a row's features are its sentence and inner vectors."""
 
 from tutelage_services.engines.base import Encoded
 from tutelage_services.preparation.transformer import TransformerEngine
