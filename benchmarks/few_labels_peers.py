@@ -47,7 +47,8 @@ def setfit(texts, labels):
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
-    model = SetFitModel.from_pretrained(ENCODER)
+    # With its default of C=1, the head underfits many classes.
+    model = SetFitModel.from_pretrained(ENCODER, head_params={"C": 20, "max_iter": 1000})
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"output_dir": folder, "report_to": "none", "save_strategy": "no", "show_progress_bar": False}
         settings = TrainingArguments(num_iterations=20, max_steps=SETFIT_STEPS, **quiet)

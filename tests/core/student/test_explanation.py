@@ -14,31 +14,37 @@ from tutelage import Student
 from tutelage_core.errors import UsageError
 from tutelage_core.tables import read_texts
 
-ROWS = reviews(60, 9)
-TEXTS = [text for text, _ in ROWS]
-
 
 @pytest.mark.parametrize("name", ["bow", "ngram", "cnn", "gru"])
 def test_taking_out_the_top_words_moves_the_score_more_than_taking_out_others(name, tmp_path):
-    student = Student.load(train_student(tmp_path / "run", student=name, steps=100))
-    explanations, chance = student.explain(TEXTS), random.Random(0)
-    assert [each.label for each in explanations] == student.predict(TEXTS)
-    assert [[word for word, _ in each.words] for each in explanations] == [text.split() for text in TEXTS]
+    # Each text's label hangs on one word: it has no second adjective, and with none it would be neutral.
+    neutral = [
+        (" ".join(w for w in text.split() if w not in POLAR[label]), "neutral")
+        for text, label in reviews(150, 2)
+    ]
+    student = Student.load(
+        train_student(tmp_path / "run", reviews(300, 1) + neutral, student=name, steps=100)
+    )
+    texts = [text for text, label in reviews(120, 9) if sum(w in POLAR[label] for w in text.split()) == 1]
+    explanations, chance = student.explain(texts), random.Random(0)
+    assert [each.label for each in explanations] == student.predict(texts)
+    assert [[word for word, _ in each.words] for each in explanations] == [text.split() for text in texts]
     ranks = [np.argsort([-weight for _, weight in each.words]).tolist() for each in explanations]
     tops = [
-        each.words[order[0]][0] in POLAR[each.label] for each, order in zip(explanations, ranks, strict=True)
+        each.words[order[0]][0] in POLAR.get(each.label, ())
+        for each, order in zip(explanations, ranks, strict=True)
     ]
     assert np.mean(tops) > 0.85
 
     def score(dropped):
-        texts = [
+        shortened = [
             " ".join(word for at, word in enumerate(text.split()) if at not in gone)
-            for text, gone in zip(TEXTS, dropped, strict=True)
+            for text, gone in zip(texts, dropped, strict=True)
         ]
         columns = [student.labels.index(each.label) for each in explanations]
-        return student.predict_proba(texts)[range(len(texts)), columns].mean()
+        return student.predict_proba(shortened)[range(len(texts)), columns].mean()
 
-    whole = score([()] * len(TEXTS))
+    whole = score([()] * len(texts))
     others = [chance.sample(order[2:], min(2, len(order) - 2)) for order in ranks]
     assert whole - score([order[:2] for order in ranks]) > 0.25 + (whole - score(others))
 
