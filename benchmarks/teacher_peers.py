@@ -35,7 +35,7 @@ TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 CALLERS = 8
 NO_REPORTS = {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
 # A server this many times slower than ours in fp32 is timed on a few rows only.
-HOPELESS = 3
+HOPELESS = 5
 
 
 @contextmanager
