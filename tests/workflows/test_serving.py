@@ -55,6 +55,22 @@ def test_a_model_is_served_by_a_child_that_needs_a_key_and_ends_with_the_block(t
     assert not child.is_running()
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS does not list a process's libraries")
+def test_a_first_start_keeps_no_torch(teacher_dir, tmp_path, monkeypatch, capfd, caplog):
+    monkeypatch.setenv("TUTELAGE_CACHE", str(tmp_path))
+    caplog.set_level("INFO", logger="tutelage")
+    before = set(psutil.Process().children())
+    with open_teacher(TeacherOptions(teacher=str(teacher_dir), teacher_device="cpu")) as client:
+        [child] = set(psutil.Process().children()) - before
+        libraries = " ".join(each.path for each in child.memory_maps())
+        assert client.logits(TEXTS).shape == (len(TEXTS), 2)
+    assert "onnxruntime" in libraries
+    assert "torch_cpu" not in libraries
+    said = capfd.readouterr().err.splitlines()
+    assert sum("is ready" in line for line in said) == 1
+    assert len(set(said)) == len(said)
+
+
 def test_the_child_does_not_outlive_a_killed_parent(teacher_dir, teacher_url):
     script = (
         "import sys; from tutelage.workflows.teacher import *\n"

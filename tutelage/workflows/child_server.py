@@ -1,7 +1,8 @@
 """The process behind `--teacher MODEL`.
 
-It reads one line of settings from stdin, and answers on stdout with one line: its URL once it is ready,
-or the error. It exits when that pipe closes, which the system sees to however the parent ends.
+It reads one line of settings from stdin, and answers on stdout with one line: the error, or, once it is
+ready, its URL and whether it had to prepare the model. It exits when stdin closes, which the system sees
+to however the parent ends.
 """
 
 import json
@@ -16,6 +17,8 @@ from typing import Any
 from tutelage.extras import explain_missing_extra
 from tutelage_core.errors import TutelageError
 
+log = logging.getLogger("tutelage")
+
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal's Ctrl-C is the parent's to handle
@@ -26,7 +29,7 @@ def main() -> None:
     parent = os.dup(1)
     os.dup2(2, 1)
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("tutelage").setLevel(settings["log_level"])
+    log.setLevel(logging.ERROR if settings.get("quiet_start") else settings["log_level"])
     try:
         with explain_missing_extra("cpu"):
             _serve(settings, parent, closing)
@@ -51,7 +54,10 @@ def _serve(settings: dict[str, Any], parent: int, closing: ExitStack) -> None:
 
     def announce() -> None:
         server.ready.wait()
-        _tell(parent, url=server.url)
+        log.setLevel(settings["log_level"])
+        # ONNX Runtime serves without transformers, so only preparing can have imported it.
+        just_prepared = server.service.model.description.backend == "onnx" and "transformers" in sys.modules
+        _tell(parent, url=server.url, just_prepared=just_prepared)
 
     threading.Thread(target=announce, daemon=True).start()
     server.serve_until_stopped()

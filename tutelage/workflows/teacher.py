@@ -125,6 +125,18 @@ def child_server(model: str, engine: EngineOptions) -> Iterator[tuple[str, str]]
         "log_level": log.getEffectiveLevel(),
     }
     log.info("Starting the teacher %s.", model)
+    with _child(settings) as answer:
+        if not answer["just_prepared"]:
+            yield answer["url"], api_key
+            return
+    # Only a new process is rid of the libraries that prepared the model, which take hundreds of megabytes.
+    with _child(settings | {"quiet_start": True}) as answer:
+        yield answer["url"], api_key
+
+
+@contextmanager
+def _child(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield the answer of a child that is ready."""
     # -P keeps a user's own files in the working directory from shadowing modules.
     command = [sys.executable, "-P", "-m", "tutelage.workflows.child_server"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
@@ -139,10 +151,11 @@ def child_server(model: str, engine: EngineOptions) -> Iterator[tuple[str, str]]
                     f"The teacher's process ended with code {child.wait()} before it was ready. "
                     "If it printed no cause, it most likely ran out of memory."
                 )
-            yield answer["url"], api_key
+            yield answer
         finally:
             try:
-                if model.startswith(LLM_PREFIX):  # it first stores the answers under way, which are paid for
+                # An LLM's server first stores the answers under way, which are paid for.
+                if settings["model"].startswith(LLM_PREFIX):
                     with suppress(OSError, subprocess.TimeoutExpired):
                         child.stdin.close()
                         child.wait(_LLM_CLOSING_SECONDS)
